@@ -1,0 +1,98 @@
+"""What an adapter may tell the core about its framework, and the sums that go through it."""
+
+import math
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from ._compat import Array, Layout, Namespace, Vector, array_namespace
+from ._scalars import choose
+
+T = TypeVar("T")
+
+
+def _unchanged(value: T) -> T:
+    return value
+
+
+def _same_leaf(index: int, leaf: Array) -> Array:
+    return leaf
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    """Optional hooks for `init`, `step`, `averaged` and the checkpoint functions.
+
+    Attributes:
+        xp: The array namespace. By default that of θ.
+        layout: For each leaf, the shapes of the tensors that lie end to end in it (see `pack`).
+            By default each leaf is one tensor. With shards, it describes the whole leaves.
+        cond: `cond(predicate, if_true, if_false)` for a traced predicate, like `jax.lax.cond`.
+            By default both sides are computed.
+        compile: Applied, at each call, to the pure functions that hold a step's arithmetic.
+            `advance` is the last thing that a step does, and the only one that makes new state.
+        sum_across: Adds a scalar over the processes that hold shards of θ.
+        max_across: Takes its maximum over them.
+        whole: `whole(i, shard)` gathers leaf i, for the matrix normalizer.
+        share: `share(i, leaf)` cuts this process's shard out of a whole leaf.
+    """
+
+    xp: Namespace = None
+    layout: Layout = ()
+    cond: Callable[[Array, Callable[[], Any], Callable[[], Any]], Any] | None = None
+    compile: Callable[[Callable[..., Any]], Callable[..., Any]] = _unchanged
+    sum_across: Callable[[Array], Array] = _unchanged
+    max_across: Callable[[Array], Array] = _unchanged
+    whole: Callable[[int, Array], Array] = _same_leaf
+    share: Callable[[int, Array], Array] = _same_leaf
+
+    def branch(self, predicate: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+        """Run one side: on the host if the predicate is known there, else through `cond`."""
+        if isinstance(predicate, bool):
+            return if_true() if predicate else if_false()
+        if self.cond is None:
+            return choose(self.xp, predicate, if_true(), if_false())
+        result: T = self.cond(predicate, if_true, if_false)
+        return result
+
+    def run(self, arithmetic: Callable[..., T], *args: Any) -> T:
+        """Call a pure function of arrays, compiled if the adapter compiles."""
+        with self.quiet():
+            result: T = self.compile(arithmetic)(*args)
+        return result
+
+    def total(self, terms: Iterable[Array]) -> Array:
+        """The sum of all entries of all terms, over all shards."""
+        first, *rest = (self.xp.sum(term) for term in terms)
+        return self.sum_across(sum(rest, first))
+
+    def dot(self, a: Vector, b: Vector) -> Array:
+        """The inner product. `vecdot` would lose digits on long float32 arrays in PyTorch."""
+        return self.total(x * y for x, y in zip(a, b, strict=True))
+
+    def largest(self, a: Vector) -> Array:
+        """The largest magnitude of any entry; NaN if there is one."""
+        xp = self.xp
+        peaks = [xp.max(xp.abs(x)) if math.prod(x.shape) else xp.sum(x) for x in a]
+        return self.max_across(xp.max(xp.stack(peaks)))
+
+    def size(self) -> int:
+        """The number of parameters."""
+        return sum(math.prod(shape) for shapes in self.layout for shape in shapes)
+
+    def quiet(self) -> AbstractContextManager[Any]:
+        """Silence floating-point warnings: an overflow is reported as a skipped step."""
+        return getattr(self.xp, "errstate", lambda all: nullcontext())(all="ignore")
+
+
+def complete(backend: Backend | None, theta: Vector) -> Backend:
+    """Fill in the namespace and the layout from θ."""
+    if backend is not None and backend.xp is not None and backend.layout:
+        return backend
+    backend = backend or Backend()
+    return replace(
+        backend,
+        xp=backend.xp or array_namespace(theta[0]),
+        layout=backend.layout or tuple((tuple(x.shape),) for x in theta),
+    )

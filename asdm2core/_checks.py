@@ -1,0 +1,119 @@
+"""Checks of what callers pass in. They read shapes and types, never values on a device."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+from ._backend import Backend
+from ._compat import Array, Vector, array_namespace, device, is_array_api_obj
+from ._config import Config
+
+
+def leaves_of(theta: Any) -> Vector:
+    """θ as a tuple of arrays."""
+    leaves = tuple(theta) if isinstance(theta, Sequence) else (theta,)
+    if not leaves:
+        raise ValueError("theta is empty. Pass an array, or a sequence of at least one array.")
+    for leaf in leaves:
+        if not is_array_api_obj(leaf):
+            raise TypeError(
+                f"theta must be an array or a flat sequence of arrays, but it holds a "
+                f"{type(leaf).__name__}. Convert numbers with asarray, and flatten containers."
+            )
+    return leaves
+
+
+def shaped_like(theta: Any, leaves: Vector) -> Any:
+    """Leaves in the container that the caller used for θ."""
+    if isinstance(theta, Sequence):
+        return list(leaves) if isinstance(theta, list) else tuple(leaves)
+    return leaves[0]
+
+
+def check_config(config: Any) -> None:
+    if not isinstance(config, Config):
+        raise TypeError(
+            f"config must be a Config, not a {type(config).__name__}. Pass Config() or "
+            "Config.paper('n'); there is no learning rate to give."
+        )
+
+
+def check_parameters(theta: Vector, backend: Backend) -> None:
+    for i, leaf in enumerate(theta):
+        _check_library(f"theta[{i}]", leaf, theta[0])
+        if not backend.xp.isdtype(leaf.dtype, "real floating"):
+            raise TypeError(
+                f"theta[{i}] has dtype {leaf.dtype}, and only real floating-point parameters can "
+                "be trained. Cast it to float32 or float64, or leave it out of theta."
+            )
+    if not backend.size():
+        raise ValueError("theta has no entries. Pass at least one array that is not empty.")
+
+
+def check_fit(theta: Vector, stored: Vector) -> None:
+    shapes, expected = [tuple(x.shape) for x in theta], [tuple(x.shape) for x in stored]
+    if shapes != expected:
+        raise ValueError(
+            f"state was made for parameters of shapes {expected}, but theta has {shapes}. "
+            "Pass the theta that belongs to it, or call init(theta, config) for a new state."
+        )
+    _check_library("theta", theta[0], stored[0])
+
+
+def checked_vector(name: str, value: Any, theta: Any, leaves: Vector, backend: Backend) -> Vector:
+    """What a callable returned, as leaves, if it has θ's structure, shapes and library."""
+    if isinstance(value, Sequence) != isinstance(theta, Sequence) or value is None:
+        wanted = (
+            f"a sequence of {len(leaves)} arrays" if isinstance(theta, Sequence) else "an array"
+        )
+        raise TypeError(
+            f"{name} gave a {type(value).__name__}. It must give {wanted}, like theta, and "
+            "nothing else (not the loss)."
+        )
+    parts = tuple(value) if isinstance(value, Sequence) else (value,)
+    if len(parts) != len(leaves):
+        raise ValueError(
+            f"{name} gave {len(parts)} arrays, but theta has {len(leaves)}. Give one for each."
+        )
+    for i, (part, leaf) in enumerate(zip(parts, leaves, strict=True)):
+        if type(part) is not type(leaf):
+            _check_library(f"{name}'s result for theta[{i}]", part, leaf)
+        if part.shape != leaf.shape:
+            raise ValueError(
+                f"{name} gave shape {tuple(part.shape)} for theta[{i}], which has shape "
+                f"{tuple(leaf.shape)}. Give an array of the parameter's own shape."
+            )
+        if part.dtype != leaf.dtype and not backend.xp.isdtype(part.dtype, "real floating"):
+            raise TypeError(
+                f"{name} gave dtype {part.dtype} for theta[{i}]. Give real floating-point values."
+            )
+    return parts
+
+
+def per_leaf(name: str, value: Any, count: int) -> tuple[Any, ...]:
+    """A scalar setting, or one for each leaf, as one for each leaf."""
+    values = tuple(value) if isinstance(value, Sequence) else (value,)
+    if isinstance(value, Sequence) and len(values) != count:
+        raise ValueError(
+            f"{name} has {len(values)} entries, but theta has {count} arrays. "
+            "Pass one number, or one for each array."
+        )
+    for x in values:
+        valid = 0 <= float(x) < math.inf if isinstance(x, Real) else getattr(x, "shape", 0) == ()
+        if not valid:
+            raise ValueError(f"{name} must be a finite scalar, 0 or more, but it is {x!r}.")
+    values = tuple(float(x) if isinstance(x, Real) else x for x in values)
+    return values if isinstance(value, Sequence) else values * count
+
+
+def _check_library(name: str, value: Any, like: Array) -> None:
+    if not is_array_api_obj(value) or array_namespace(value) is not array_namespace(like):
+        raise TypeError(
+            f"{name} is a {_type_name(value)}, where a {_type_name(like)} is needed. "
+            f"Keep all arrays in one library, on {device(like)}."
+        )
+
+
+def _type_name(value: Any) -> str:
+    return f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"

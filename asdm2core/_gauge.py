@@ -1,0 +1,92 @@
+"""Admitting a gradient: put it in a safe unit, and refuse it if it is unusable."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ._backend import Backend
+from ._compat import Array, Vector
+from ._config import Config
+from ._scalars import at_least, at_most, ratio
+from ._state import Gauge, State
+
+SPIKE = 1e16  # a squared norm this far from the largest so far is an outlier
+PATIENCE = 3  # after this many in a row they are the new normal, and the run starts up again
+TRACKED_PEAK = 400.0  # a tracked unit lets through no larger a squared norm than this
+
+
+class Admitted(NamedTuple):
+    g: Vector  # in the new unit, before clipping; 0 if the step is skipped
+    norm2: Array
+    gauge: Gauge
+    unit: Array  # the one that g is in
+    t: Array  # the steps taken before this one: 0 again after a restart
+    live: Array  # whether this step changes anything
+    skipped: Array
+
+
+def admit(
+    g: Vector,
+    others_usable: Callable[[Array, Array], Any],
+    state: State,
+    config: Config,
+    check: Any,
+    backend: Backend,
+) -> Admitted:
+    xp, old = backend.xp, state.gauge
+    unit, fresh = backend.branch(
+        check,
+        lambda: _first_unit(g, state, config, backend),
+        lambda: (old.unit, xp.zeros_like(state.t, dtype=xp.bool)),
+    )
+    norm2 = backend.total((x / unit) ** 2 for x in g)
+    # Written so that NaN fails. Until a gradient is seen there is no peak to compare with.
+    waiting = (state.t == 0) | fresh
+    fits = xp.where(waiting, xp.isfinite(norm2), norm2 / SPIKE <= old.peak)
+    usable = fits & others_usable(unit, fresh)
+    live = usable & (fresh | (state.t > 0))
+
+    # If the very first gradient was the outlier, the later ones are far too small instead.
+    dwarfed = (state.t <= config.t0) & ~waiting & (norm2 < old.peak / SPIKE)
+    outliers = xp.where(dwarfed | ~fits, at_most(xp, old.outliers + 1, PATIENCE), 0)
+
+    norm2 = xp.where(live, norm2, 0.0)
+    unit = xp.where(live, unit, old.unit)
+    next_unit = unit
+    if config.tracking:
+        # Shrinking a spike keeps it from swamping the normalizer for hundreds of steps.
+        unit = unit * xp.sqrt(at_least(xp, norm2 / TRACKED_PEAK, 1.0))
+        norm2 = at_most(xp, norm2, TRACKED_PEAK)
+        drift = xp.where(norm2 > 0, 1 + config.tracking * (norm2 - 1), 1.0)
+        floor = float(xp.finfo(unit.dtype).smallest_normal)
+        next_unit = at_least(xp, next_unit * xp.sqrt(drift), floor)
+    peak = xp.where(live & fresh, norm2, at_least(xp, old.peak, norm2))
+    return Admitted(
+        g=tuple(xp.where(live, x / unit, 0.0) for x in g),
+        norm2=norm2,
+        gauge=Gauge(next_unit, peak, outliers),
+        unit=unit,
+        t=xp.where(live & fresh, 0, state.t),
+        live=live,
+        skipped=~usable,
+    )
+
+
+def _first_unit(g: Vector, state: State, config: Config, backend: Backend) -> tuple[Array, Array]:
+    """The unit to use, and whether it is new: at the first gradient, or after many outliers."""
+    xp, old = backend.xp, state.gauge
+    largest = backend.largest(g)
+    limits = xp.finfo(largest.dtype)
+    informative = (largest >= float(limits.smallest_normal)) & xp.isfinite(largest)
+    lost = (old.outliers >= PATIENCE) & xp.isfinite(largest * largest)
+    fresh = informative & ((state.t == 0) | lost)
+    if config.tracking:
+        shrink = ratio(xp, 1.0, largest, 0.0)
+        unit = largest * xp.sqrt(backend.total((x * shrink) ** 2 for x in g))
+    else:
+        # Ordinary gradients keep the unit 1, which leaves the paper's arithmetic as printed.
+        unit = xp.where((largest < 1e-4) | (largest > 1e4), largest, 1.0)
+    # The run of outliers may have ended: a gradient that fits the old unit needs no new one.
+    size2 = (largest / old.unit) ** 2
+    misfit = (size2 * backend.size() / SPIKE > old.peak) | (size2 < old.peak / SPIKE)
+    fresh = fresh & ((state.t == 0) | misfit)
+    return xp.where(fresh, unit, old.unit), fresh

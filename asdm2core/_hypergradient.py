@@ -1,0 +1,203 @@
+"""Algorithm 1's tuning of β, λ and μ. Line numbers are the paper's."""
+
+import math
+from typing import Any, NamedTuple
+
+from ._backend import Backend
+from ._compat import Array, Namespace, Vector
+from ._config import Config
+from ._gauge import Admitted
+from ._normalizer import Drive, Normalized, capped
+from ._scalars import at_least, at_most, between, choose, mix, ratio
+from ._state import Hypergradients, Sensitivity, Settings, State
+
+LARGEST_NORMALIZED_Q = 10.0
+FLAT_START = 0.01  # the share of the start-up bound that β takes when there is no curvature
+
+
+class Products(NamedTuple):
+    """A step's evaluations beyond g(θ), as the callables gave them."""
+
+    g_bar: Vector
+    h_a_beta: Vector
+    h_a_lambda: Vector
+    start: Array  # ‖s H (s g)‖ / ‖s g‖ in start-up, and 0 after it
+
+
+class Adjusted(NamedTuple):
+    settings: Settings
+    tuner: Hypergradients  # with the new α, η, ν and means of q²
+    h_beta: Vector
+    h_lambda: Vector
+
+
+def usable(products: Products, unit: Array, backend: Backend) -> Array:
+    """Whether all are finite, their squares included."""
+    triples = zip(products.g_bar, products.h_a_beta, products.h_a_lambda, strict=True)
+    squares = backend.total(
+        (x / unit) ** 2 + (y / unit) ** 2 + (z / unit) ** 2 for x, y, z in triples
+    )
+    return backend.xp.isfinite(squares + products.start)
+
+
+def curvature(h_sg: Vector, normalized: Normalized, unit: Array, backend: Backend) -> Array:
+    """k of line 9. NaN if the product is unusable."""
+    xp, sg = backend.xp, normalized.sg
+    h_sg = tuple(x / unit for x in h_sg)
+    h = normalized.s(h_sg)
+    k = normalized.clip * xp.sqrt(ratio(xp, backend.dot(h, h), backend.dot(sg, sg), 0.0))
+    return xp.where(xp.isfinite(backend.dot(h_sg, h_sg)), k, math.nan)
+
+
+def adjust(
+    theta: Vector,
+    state: State,
+    tuner: Hypergradients,
+    products: Products,
+    admitted: Admitted,
+    normalized: Normalized,
+    drive: Drive,
+    config: Config,
+    backend: Backend,
+) -> Adjusted:
+    """Lines 5 to 31: measure, adjust β, λ and μ, and guard."""
+    xp, dot, delta = backend.xp, backend.dot, config.delta
+    by_beta, by_lambda = tuner.by_step_size, tuner.by_momentum
+
+    # Lines 5-7.
+    r = normalized.s(tuple(x / admitted.unit for x in products.g_bar))
+    q_beta, q_lambda = (
+        backend.total(x * (c + b) for x, c, b in zip(r, by.c, by.b, strict=True))
+        for by in (by_beta, by_lambda)
+    )
+    q_mu = dot(r, tuner.u)
+
+    # Lines 14-20.
+    alpha = tuner.alpha - delta * _normalized(xp, q_beta, tuner.mean_q_beta2)
+    eta = tuner.eta - delta * _normalized(xp, q_lambda, tuner.mean_q_lambda2)
+    eta = at_least(xp, eta, -math.log1p(-config.lambda_min))
+    nu = at_least(xp, tuner.nu - delta * _normalized(xp, q_mu, tuner.mean_q_mu2), 0.0)
+
+    # Lines 8-12. Only steps with a gradient count towards t0.
+    g2 = dot(normalized.sg, normalized.sg)
+    started = xp.where(admitted.t == 0, 0, tuner.started)
+    starting = started < config.t0
+    first = _start_up(theta, state.settings.step_size, started, products.start, g2, backend)
+    alpha = xp.where(starting, xp.log(first), alpha)
+    eta = xp.where(starting, math.log(2), eta)
+    nu = xp.where(starting, tuner.nu, nu)
+    alpha = capped(xp, alpha, admitted.unit, config)
+
+    # Lines 21-22.
+    h_beta, h_lambda = (
+        drive(normalized.s(_clipped(h_a, admitted, normalized.clip, backend)), by.a)
+        for h_a, by in ((products.h_a_beta, by_beta), (products.h_a_lambda, by_lambda))
+    )
+
+    # Lines 24-27. A ratio with a zero in it knows nothing, and sets no bound.
+    a_beta2, a_lambda2 = dot(by_beta.a, by_beta.a), dot(by_lambda.a, by_lambda.a)
+    beta0 = 0.5 * xp.sqrt(
+        at_most(
+            xp,
+            _bound(xp, a_beta2, dot(h_beta, h_beta)),
+            _bound(xp, a_lambda2, dot(h_lambda, h_lambda)),
+        )
+    )
+    beta = xp.exp(alpha)
+    unstable = beta > beta0
+    alpha, beta = xp.where(unstable, alpha - 2 * delta, alpha), xp.where(unstable, beta0, beta)
+
+    # Lines 28-31.
+    room = at_most(xp, _bound(xp, tuner.mean_g2, a_beta2), _bound(xp, tuner.mean_m2, a_lambda2))
+    gamma = at_most(xp, config.c * room, 1.0)
+    lam = -xp.expm1(-eta)
+    too_long = lam > gamma
+    eta, lam = xp.where(too_long, eta - 2 * delta, eta), xp.where(too_long, gamma, lam)
+
+    # Lines 42-45, which nothing above may see.
+    w = normalized.w
+    tuner = tuner._replace(
+        started=started + xp.astype(starting & (g2 > 0), started.dtype),
+        alpha=alpha,
+        eta=eta,
+        nu=nu,
+        mean_q_beta2=_mean(xp, w, tuner.mean_q_beta2, q_beta * q_beta),
+        mean_q_lambda2=_mean(xp, w, tuner.mean_q_lambda2, q_lambda * q_lambda),
+        mean_q_mu2=_mean(xp, w, tuner.mean_q_mu2, q_mu * q_mu),
+        mean_g2=_mean(xp, w, tuner.mean_g2, g2),
+    )
+    return Adjusted(Settings(beta, lam, gamma, -xp.expm1(-nu)), tuner, h_beta, h_lambda)
+
+
+def carry(
+    state: State,
+    adjusted: Adjusted,
+    d: Vector,
+    m: Vector,
+    w: Array,
+    config: Config,
+    backend: Backend,
+) -> Hypergradients:
+    """Lines 33-37, 40-41 and 46: the sensitivities after a move along `d` with new momentum `m`."""
+    tuner, settings = adjusted.tuner, adjusted.settings
+    downhill = tuple(-x for x in d)
+    return tuner._replace(
+        by_step_size=_carried(
+            tuner.by_step_size, adjusted.h_beta, downhill, downhill, settings, config.nesterov
+        ),
+        by_momentum=_carried(
+            tuner.by_momentum, adjusted.h_lambda, state.m, m, settings, config.nesterov
+        ),
+        u=tuple(settings.averaging * u - phi for u, phi in zip(tuner.u, state.phi, strict=True)),
+        mean_m2=_mean(backend.xp, w, tuner.mean_m2, backend.dot(m, m)),
+    )
+
+
+def _carried(
+    old: Sensitivity, h: Vector, on_m: Vector, on_look_ahead: Vector, now: Settings, nesterov: bool
+) -> Sensitivity:
+    """(4)-(7), (9) and (10), given how x enters m and Nesterov's move λ m − β d directly."""
+    beta, lam, gamma, mu = now
+    leaves = []
+    for a, b, c, h_a, direct, ahead in zip(*old, h, on_m, on_look_ahead, strict=True):
+        through_g = (beta * gamma) * h_a
+        new_b = direct + (lam * gamma) * b - through_g
+        move = ahead + lam * new_b - through_g if nesterov else new_b
+        leaves.append((gamma * a + move, new_b, (gamma * mu) * c + (gamma * (1 - mu)) * a))
+    return Sensitivity(*zip(*leaves, strict=True))
+
+
+def _start_up(
+    theta: Vector, previous: Array, started: Array, k: Array, g2: Array, backend: Backend
+) -> Array:
+    """β of line 9, kept from moving θ by more than its own length."""
+    xp = backend.xp
+    bound = xp.sqrt(ratio(xp, at_least(xp, backend.dot(theta, theta), 1.0), g2, math.inf))
+    past = xp.astype(started, k.dtype)
+    mean_k = (past * ratio(xp, 0.5, previous, 0.0) + k) / (past + 1)
+    flat = xp.where(started == 0, FLAT_START * bound, previous)
+    return at_most(xp, xp.where(k > 0, ratio(xp, 0.5, mean_k, 0.0), flat), bound)
+
+
+def _clipped(h_a: Vector, admitted: Admitted, clip: Any, backend: Backend) -> Vector:
+    """The derivative of the clipped gradient along a: a clip leaves only a change of direction."""
+    h_a = tuple(x / admitted.unit for x in h_a)
+    if isinstance(clip, float):
+        return h_a
+    xp = backend.xp
+    along = choose(xp, clip < 1, ratio(xp, backend.dot(admitted.g, h_a), admitted.norm2, 0.0), 0.0)
+    return tuple(clip * (x - along * g) for x, g in zip(h_a, admitted.g, strict=True))
+
+
+def _normalized(xp: Namespace, q: Array, mean_square: Array) -> Array:
+    """q / sqrt(A q²), which has no bound of its own when the loss suddenly grows."""
+    limit = LARGEST_NORMALIZED_Q
+    return between(xp, ratio(xp, q, xp.sqrt(mean_square), 0.0), -limit, limit)
+
+
+def _bound(xp: Namespace, top: Array, bottom: Array) -> Array:
+    return xp.where(top > 0, ratio(xp, top, bottom, math.inf), math.inf)
+
+
+def _mean(xp: Namespace, w: Array, old: Array, square: Array) -> Array:
+    return mix(w, old, at_most(xp, square, float(xp.finfo(square.dtype).max) / 2))

@@ -1,0 +1,173 @@
+"""One step: evaluate what the schedule asks for, then do all the arithmetic in `advance`."""
+
+from functools import partial, reduce
+from typing import Any
+
+from . import _gap, _hypergradient
+from ._backend import Backend, complete
+from ._blocks import Runs, runs_of
+from ._checks import check_config, check_fit, leaves_of, per_leaf, shaped_like
+from ._compat import Array, Vector
+from ._config import Config
+from ._evaluate import Evaluator, Gradient, Product
+from ._evidence import Evidence, gather, usable
+from ._gauge import Admitted, admit
+from ._normalizer import Drive, normalize
+from ._precision import lost, narrowed, widened
+from ._scalars import at_least, choose
+from ._schedule import Plan, plan_of
+from ._state import Gap, Hypergradients, Info, Settings, State, check_stages
+
+
+def step(
+    theta: Any,
+    state: State,
+    config: Config,
+    *,
+    grad: Gradient,
+    grad_bar: Gradient | None = None,
+    hvp: Product | None = None,
+    multiplier: Any = 1.0,
+    weight_decay: Any = None,
+    gradient: Any = None,
+    backend: Backend | None = None,
+) -> tuple[Any, State, Info]:
+    """Take one step on one minibatch, and return the new θ, the new state and what was used.
+
+    No input is changed. All callables must use the same minibatch and the same random draws,
+    and must return arrays that a later call does not overwrite.
+
+    Args:
+        theta: One array, or a sequence of arrays of any shapes.
+        state: From `init`, `import_state` or the last step.
+        config: The one that `state` was made with.
+        grad: Gives the gradient at a point. Its first call is at θ.
+        grad_bar: Gives the gradient at θ̄. By default `grad` does.
+        hvp: `hvp(theta, v)` gives H v. By default a difference of `grad` does. Only the
+            hypergradient tuner needs it.
+        multiplier: Scales the step, for schedules and groups: a scalar, or one for each array.
+        weight_decay: Replaces `config.weight_decay`: a scalar, or one for each array.
+        gradient: The gradient to step along, if the caller has it already and may have
+            transformed it. `grad` is then called only in order to measure.
+        backend: An adapter's hooks.
+    """
+    check_config(config)
+    leaves = leaves_of(theta)
+    check_fit(leaves, state.phi)
+    check_stages(state, config)
+    backend = complete(backend, leaves)
+    decay = config.weight_decay if weight_decay is None else weight_decay
+    drive = Drive(
+        per_leaf("multiplier", multiplier, len(leaves)),
+        per_leaf("weight_decay", decay, len(leaves)),
+    )
+    plan, runs = plan_of(state, config), runs_of(backend.layout, config)
+    loss = Evaluator(theta, leaves, grad, grad_bar, hvp, state.gauge.unit.dtype, config, backend)
+
+    # The host's own fields stay outside the arithmetic, which a compiler can then reuse.
+    calls, starting = state.calls, state.starting
+    state = state._replace(calls=None, starting=None)
+    evidence = gather(loss, gradient, state, plan, runs)
+    leaves, state, info = backend.run(
+        advance, leaves, state, evidence, drive, config, plan, runs, backend
+    )
+    if isinstance(state.tuner, Hypergradients):
+        starting = plan.starting is not False and plan.starting & (state.tuner.started < config.t0)
+    return shaped_like(theta, leaves), state._replace(calls=calls + 1, starting=starting), info
+
+
+def advance(
+    theta: Vector,
+    state: State,
+    evidence: Evidence,
+    drive: Drive,
+    config: Config,
+    plan: Plan,
+    runs: Runs,
+    backend: Backend,
+) -> tuple[Vector, State, Info]:
+    """A step's arithmetic: normalize, adjust and guard, move, advance the sensitivities."""
+    xp, tuner, measured = backend.xp, state.tuner, evidence.measured
+    point = widened(xp, theta, state.residual)
+
+    others_usable = partial(usable, evidence, backend=backend)
+    admitted = admit(evidence.g, others_usable, state, config, plan.check, backend)
+    normalized = normalize(admitted, state, config, plan, runs, backend)
+    if config.normalizer == "none":
+        drive = drive.per_unit(admitted.unit)
+    d = drive(normalized.sg, point)
+
+    if isinstance(tuner, Hypergradients):
+        assert isinstance(measured, _hypergradient.Products)
+        adjusted = _hypergradient.adjust(
+            point, state, tuner, measured, admitted, normalized, drive, config, backend
+        )
+        settings = adjusted.settings
+    elif isinstance(tuner, Gap):
+        assert not isinstance(measured, _hypergradient.Products)
+        settings, tuner = _gap.adjust(
+            state, tuner, measured, admitted, plan.measure, config, backend
+        )
+    elif config.tuner == "gap":
+        settings = state.settings._replace(averaging=_gap.averaging(xp, admitted))
+    else:
+        settings = state.settings
+    live = admitted.live
+    settings = choose(xp, live, settings, state.settings)
+
+    point, m, phi = _move(point, state, d, settings, live, config, backend)
+    if isinstance(tuner, Hypergradients):
+        tuner = _hypergradient.carry(state, adjusted, d, m, normalized.w, config, backend)
+
+    theta = narrowed(xp, point, theta)
+    state = state._replace(
+        t=admitted.t + xp.astype(live, admitted.t.dtype),
+        gauge=admitted.gauge,
+        settings=settings,
+        m=m,
+        phi=phi,
+        mean_square=normalized.s.mean_square,
+        factors=normalized.s.factors,
+        residual=lost(xp, point, theta),
+        tuner=choose(xp, live, tuner, state.tuner),
+    )
+    return theta, state, _info(settings, admitted, drive, config, plan, backend)
+
+
+def _move(
+    theta: Vector,
+    state: State,
+    d: Vector,
+    now: Settings,
+    live: Array,
+    config: Config,
+    backend: Backend,
+) -> tuple[Vector, Vector, Vector]:
+    """(2) and (13). A skipped step gets coefficients that change nothing: `where` costs more."""
+    xp = backend.xp
+    beta = xp.where(live, now.step_size, 0.0)
+    lam, mu = xp.where(live, now.momentum, 1.0), xp.where(live, now.averaging, 1.0)
+    on = xp.astype(live, beta.dtype)
+    leaves = []
+    for x, m, phi, direction in zip(theta, state.m, state.phi, d, strict=True):
+        push = beta * direction
+        new_m = lam * m - push
+        move = (on * lam) * new_m - push if config.nesterov else on * new_m
+        leaves.append((x + move, new_m, mu * phi + move))
+    new_theta, new_ms, new_phi = zip(*leaves, strict=True)
+    return new_theta, new_ms, new_phi
+
+
+def _info(
+    now: Settings, admitted: Admitted, drive: Drive, config: Config, plan: Plan, backend: Backend
+) -> Info:
+    xp = backend.xp
+    step_size, rate = now.step_size, now.step_size / (1 - now.momentum)
+    if config.normalizer == "none":
+        step_size = step_size / admitted.unit
+        rate = rate * xp.sqrt(admitted.norm2 / backend.size())
+    rate = reduce(lambda a, b: at_least(xp, a, b), (k * rate for k in drive.multiplier))
+    measured = xp.zeros_like(admitted.live) | plan.measure
+    return Info(
+        step_size, now.momentum, now.discount, now.averaging, rate, measured, admitted.skipped
+    )

@@ -1,0 +1,159 @@
+"""The matrix normalizer: G becomes L^(-1/2) G R^(-1/2), block by block.
+
+L and R are the running covariances of the rows and of the columns of G, each taken after the
+other side has been whitened. The inverse roots come from matrix products alone, so they depend
+on no eigenbasis, raise no error and never wait for the device.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ._backend import Backend
+from ._blocks import Run, Runs
+from ._compat import Array, Namespace, Vector, device
+from ._scalars import at_most, mix, ratio
+
+MEMORY = 0.95  # of the covariances, for each gradient that they see
+DAMPING = 1e-4  # added to their eigenvalues, whose mean is 1
+EARLY_DAMPING = 10.0  # added too, over the square of the number of gradients seen
+
+
+class Factors(NamedTuple):
+    """One stack of square blocks for each whitened side of each run, in order."""
+
+    seen: Array
+    covariances: Vector
+    roots: Vector
+
+
+def initial_factors(xp: Namespace, runs: Runs, like: Array) -> Factors:
+    shapes = [shape for leaf in runs for run in leaf for shape in run.factor_shapes()]
+    on = {"dtype": like.dtype, "device": device(like)}
+    return Factors(
+        seen=xp.zeros((), **on),
+        covariances=tuple(xp.zeros(shape, **on) for shape in shapes),
+        roots=tuple(xp.zeros(shape, **on) + xp.eye(shape[-1], **on) for shape in shapes),
+    )
+
+
+def whiten(vector: Vector, roots: Vector, runs: Runs, backend: Backend) -> Vector:
+    xp, remaining, result = backend.xp, iter(roots), []
+    for i, (leaf, leaf_runs) in enumerate(zip(vector, runs, strict=True)):
+        if not any(run.rows for run in leaf_runs):
+            result.append(leaf)
+            continue
+        whole, parts = backend.whole(i, leaf), []
+        for run, part in _split(xp, whole, leaf_runs):
+            left, right = _sides(run, remaining)
+            parts.append(_right(xp, _left(xp, left, part), right, run))
+        if len(parts) > 1:
+            parts = [xp.concat([xp.reshape(part, (-1,)) for part in parts])]
+        result.append(backend.share(i, xp.reshape(parts[0], whole.shape)))
+    return tuple(result)
+
+
+def observe(
+    factors: Factors, g: Vector, live: Array, runs: Runs, backend: Backend
+) -> tuple[Array, Vector]:
+    """The count and the covariances after one more gradient, which is 0 unless `live`."""
+    xp, remaining, grams = backend.xp, iter(factors.roots), []
+    for i, (leaf, leaf_runs) in enumerate(zip(g, runs, strict=True)):
+        if not any(run.rows for run in leaf_runs):
+            continue
+        for run, part in _split(xp, backend.whole(i, leaf), leaf_runs):
+            left, right = _sides(run, remaining)
+            if left is not None:
+                rows = _row_blocks(xp, _right(xp, part, right, run), left)
+                grams.append(rows @ rows.mT)
+            if right is not None:
+                columns = _column_blocks(xp, _left(xp, left, part), run)
+                grams.append(columns.mT @ columns)
+    # A float32 count stalls at 2^24, long after it has stopped mattering.
+    seen = xp.where(live, factors.seen + 1, factors.seen)
+    weight = xp.where(live, at_most(xp, factors.seen / (factors.seen + 1), MEMORY), 1.0)
+    pairs = zip(factors.covariances, grams, strict=True)
+    return seen, tuple(mix(weight, old, new) for old, new in pairs)
+
+
+def refreshed_roots(xp: Namespace, factors: Factors, live: Array) -> Vector:
+    """New inverse roots. Blocks of one size go through the iteration together."""
+    damping = DAMPING + EARLY_DAMPING * ratio(xp, 1.0, factors.seen**2, 1.0)
+    roots = list(factors.roots)
+    for size in sorted({root.shape[-1] for root in roots}):
+        members = [i for i, root in enumerate(roots) if root.shape[-1] == size]
+        stack = xp.concat([factors.covariances[i] for i in members])
+        old = xp.concat([roots[i] for i in members])
+        new = _inverse_root(xp, stack, damping)
+        # A block with no gradient yet, or an iteration that overflowed, keeps its old root.
+        usable = live & xp.all(xp.isfinite(new), axis=(1, 2), keepdims=True)
+        new, start = xp.where(usable, new, old), 0
+        for i in members:
+            stop = start + roots[i].shape[0]
+            roots[i], start = new[start:stop, ...], stop
+    return tuple(roots)
+
+
+def _inverse_root(xp: Namespace, covariance: Array, damping: Array) -> Array:
+    """(C + damping)^(-1/2) for C of mean eigenvalue 1, scaled to keep the gradient's energy."""
+    size = covariance.shape[-1]
+    eye = xp.eye(size, dtype=covariance.dtype, device=device(covariance))
+
+    def total(x: Array) -> Array:
+        return xp.sum(x, axis=(1, 2), keepdims=True)
+
+    covariance = covariance * ratio(xp, float(size), total(covariance * eye), math.nan)
+    y = covariance + damping * eye
+    y = y / xp.sqrt(total(y * y))
+    z = eye
+    for gain in _newton_schulz_gains(size):
+        correction = 1.5 * gain * eye - 0.5 * gain**3 * (z @ y)
+        y, z = y @ correction, correction @ z
+    return z * xp.sqrt(size / total((z @ covariance) * z))
+
+
+def _newton_schulz_gains(size: int) -> list[float]:
+    """Gains that take eigenvalues from anywhere between the damping and 1 to 1, fastest."""
+    low, gains = math.sqrt(DAMPING / (size + 1)), []
+    while 1 - low > 1e-11:
+        # The best gain sends the top of the range almost to 0, where rounding would decide.
+        assumed = max(low, 0.05)
+        gain = math.sqrt(3 / (1 + assumed + assumed * assumed))
+        low = 1.5 * gain * low - 0.5 * (gain * low) ** 3
+        gains.append(gain)
+    return gains
+
+
+def _split(xp: Namespace, leaf: Array, runs: tuple[Run, ...]) -> list[tuple[Run, Array]]:
+    if len(runs) == 1:
+        return [(runs[0], leaf)]
+    return [(run, leaf[run.start : run.stop]) for run in runs]
+
+
+def _sides(run: Run, roots: Iterator[Array]) -> tuple[Array, Array]:
+    return next(roots) if run.row_block else None, next(roots) if run.column_block else None
+
+
+def _row_blocks(xp: Namespace, part: Array, root: Array) -> Array:
+    return xp.reshape(part, (*root.shape[:2], -1))
+
+
+def _column_blocks(xp: Namespace, part: Array, run: Run) -> Array:
+    if run.column_block < run.columns:
+        part = xp.reshape(part, (run.tensors, run.rows, -1, run.column_block))
+        part = xp.permute_dims(part, (0, 2, 1, 3))
+    return xp.reshape(part, (-1, run.rows, run.column_block))
+
+
+def _left(xp: Namespace, root: Array, part: Array) -> Array:
+    return part if root is None else root @ _row_blocks(xp, part, root)
+
+
+def _right(xp: Namespace, part: Array, root: Array, run: Run) -> Array:
+    if root is None:
+        return part
+    part = _column_blocks(xp, part, run) @ root
+    if run.column_block < run.columns:
+        part = xp.reshape(part, (run.tensors, -1, run.rows, run.column_block))
+        part = xp.permute_dims(part, (0, 2, 1, 3))
+    return part

@@ -1,0 +1,1 @@
+"""Classic methods on one small problem: `python -m benchmarks.classics`."""

@@ -1,0 +1,1 @@
+"""What the benchmarks share: data, workers, stored results and tables."""

@@ -1,0 +1,50 @@
+"""The process that a measurement runs in: its threads, its clock and its description."""
+
+import functools
+import platform
+import subprocess
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+
+def worker_environment(device: str) -> dict[str, str]:
+    """Return the variables that hold a new process to one thread and to `device`."""
+    threads = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"]
+    environment = dict.fromkeys(threads, "1")
+    if device == "gpu":
+        return environment | {
+            "JAX_PLATFORMS": "cuda",
+            "JAX_DEFAULT_MATMUL_PRECISION": "highest",  # float32, as in PyTorch; not TF32
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        }
+    return environment | {
+        "JAX_PLATFORMS": "cpu",
+        "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+
+
+def clock(device: str) -> Callable[[], float]:
+    """On a CPU, count this process's time, which leaves out waiting for other programs."""
+    return time.perf_counter if device == "gpu" else time.process_time
+
+
+def _processor() -> str:
+    table = Path("/proc/cpuinfo")
+    lines = table.read_text().splitlines() if table.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())
+
+
+@functools.cache
+def describe(device: str) -> dict[str, str]:
+    """Name the hardware and the versions that a result depends on."""
+    if device == "gpu":
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        hardware = subprocess.check_output(query, text=True).splitlines()[0]
+    else:
+        hardware = f"one core of {_processor()}"
+    versions = {name: version(name) for name in ("torch", "jax", "optax")}
+    return {"hardware": hardware, "python": platform.python_version(), **versions}

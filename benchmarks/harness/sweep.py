@@ -1,0 +1,37 @@
+"""A sweep of rates, half a decade apart, that widens until its best is not at an end."""
+
+import math
+from collections.abc import Mapping
+
+_SIDE = 2  # Rates on each side of the first guess.
+_REACH = 10  # A sweep that is still improving five decades out will not turn.
+
+
+def _rate(index: int) -> float:
+    return float(f"{10 ** (index / 2):.3g}")
+
+
+def _index(rate: float) -> int:
+    return round(2 * math.log10(rate))
+
+
+def missing_rates(losses: Mapping[float, float], guess: float) -> list[float]:
+    """Return the rates to try next, given the final loss of each rate tried so far."""
+    centre = _index(guess)
+    first = [_rate(index) for index in range(centre - _SIDE, centre + _SIDE + 1)]
+    if untried := [rate for rate in first if rate not in losses]:
+        return untried
+    best = _index(_lowest(losses))
+    if abs(best - centre) >= _REACH:
+        raise ValueError(f"The sweep around {guess} has no best rate; check the task's loss.")
+    return [_rate(index) for index in (best - 1, best + 1) if _rate(index) not in losses]
+
+
+def _lowest(losses: Mapping[float, float]) -> float:
+    # Ties go to the smaller rate, so a sweep in which every run diverged widens downward.
+    return min(sorted(losses), key=losses.__getitem__)
+
+
+def best_rate(losses: Mapping[float, float], guess: float) -> float | None:
+    """Return the rate with the lowest loss, or None while the sweep is unfinished."""
+    return None if missing_rates(losses, guess) else _lowest(losses)

@@ -1,0 +1,1 @@
+"""The 14 problems of the paper: `python -m benchmarks.paper`."""

@@ -1,0 +1,1 @@
+"""The race against today's optimizers: `python -m benchmarks.race`."""

@@ -1,0 +1,153 @@
+"""The nine tasks: their data, their sizes and their framework. No framework is imported here."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
+
+from ..harness.datasets import TEXT, Rows, intensities, load, standardize
+
+CHARACTERS = 65
+CONTEXT = 32
+WORDS = 1000
+WORD_CONTEXT = 3
+
+
+class Split(NamedTuple):
+    """Rows to train on, the fixed part of them that gives the training loss, and held-out rows."""
+
+    train: Rows
+    probe: Rows
+    held_out: Rows
+
+
+@dataclass(frozen=True)
+class Task:
+    """A task of the race. Raise `revision` after changing its model, its data or its peers."""
+
+    name: str
+    framework: Literal["jax", "torch"]
+    summary: str
+    dataset: str
+    prepare: Callable[[Rows], Rows]
+    steps: int
+    batch: int
+    probe: int
+    held_out: int
+    set_aside: bool = False
+    revision: int = 1
+
+    def edition(self, data: str) -> str:
+        """Identify all that a stored curve depends on, given the data's fingerprint."""
+        return f"r{self.revision}-{self.steps}x{self.batch}-{self.probe}-{self.held_out}-{data}"
+
+
+def _shuffled(rows: Rows) -> Rows:
+    return rows.take(np.random.default_rng(0).permutation(len(rows.x)))
+
+
+def _classes(raw: Rows) -> Rows:
+    return _shuffled(Rows(standardize(raw.x), raw.y.astype(np.int64)))
+
+
+def _scores(raw: Rows) -> Rows:
+    return _shuffled(Rows(standardize(raw.x), standardize(raw.y[:, None])))
+
+
+def digits(raw: Rows) -> Rows:
+    """Return MNIST as 28 x 28 intensities with classes."""
+    return _shuffled(Rows(intensities(raw.x), raw.y.astype(np.int64)))
+
+
+def _small_digits(raw: Rows) -> Rows:
+    x, y = digits(raw)
+    return Rows(x.reshape(-1, 14, 2, 14, 2).mean(axis=(2, 4)).reshape(-1, 196), y)
+
+
+def _own_targets(raw: Rows) -> Rows:
+    x = _small_digits(raw).x
+    return Rows(x, x)
+
+
+def _turned_digits(raw: Rows) -> Rows:
+    """The last 16,000 digits, which pre-training does not see, turned by 45 degrees."""
+    x, y = digits(raw.take(slice(-16_000, None)))
+    return Rows(ndimage.rotate(x, 45, axes=(1, 2), reshape=False, order=1), y)
+
+
+def _photographs(raw: Rows) -> Rows:
+    x, y = raw.take(slice(5000))
+    x = standardize(x.reshape(-1, 3)).reshape(x.shape).transpose(0, 3, 1, 2)
+    return Rows(np.ascontiguousarray(x), y.astype(np.int64))
+
+
+def _characters(raw: Rows) -> Rows:
+    codes = np.unique(raw.x, return_inverse=True)[1]
+    windows = sliding_window_view(codes, CONTEXT + 1)[::CONTEXT]
+    return _shuffled(Rows(windows[:, :-1], windows[:, 1:]))
+
+
+def _words(raw: Rows) -> Rows:
+    """Each word or mark with those before it. All rare words share the last code."""
+    words = re.findall(r"[a-z']+|[^a-z'\s]", raw.x.tobytes().decode().lower())
+    code = {word: rank for rank, (word, _) in enumerate(Counter(words).most_common(WORDS - 1))}
+    codes = np.array([code.get(word, WORDS - 1) for word in words])
+    windows = sliding_window_view(codes, WORD_CONTEXT + 1)
+    return _shuffled(Rows(windows[:, :-1], windows[:, -1]))
+
+
+_TASKS = (
+    Task(
+        "sigmoid", "jax", "Sigmoid classifier 16-32-26 on Letter", "letter", _classes,
+        steps=20_000, batch=256, probe=8192, held_out=4000,
+    ),
+    Task(
+        "relu", "torch", "ReLU classifier 196-96-96-10 on 14 x 14 MNIST", "mnist", _small_digits,
+        steps=3000, batch=128, probe=8192, held_out=4096,
+    ),
+    Task(
+        "autoencoder", "jax", "Sigmoid autoencoder 196-128-64-16 and back on 14 x 14 MNIST",
+        "mnist", _own_targets, steps=3000, batch=128, probe=2048, held_out=1024,
+    ),
+    Task(
+        "cnn", "torch", "Three convolutions with BatchNorm on 5,000 images of CIFAR-10",
+        "cifar10", _photographs, steps=500, batch=64, probe=512, held_out=512,
+    ),
+    Task(
+        "transformer", "torch",
+        "Character transformer, 2 layers of width 48, on Shakespeare; a row is 32 characters",
+        TEXT, _characters, steps=800, batch=16, probe=128, held_out=64,
+    ),
+    Task(
+        "embedding", "jax", "Next word from 3 embeddings of 32, 1,000 words, on Shakespeare",
+        TEXT, _words, steps=2500, batch=256, probe=4096, held_out=2048,
+    ),
+    Task(
+        "recurrent", "jax", "GRU of 48 units that reads MNIST row by row", "mnist", digits,
+        steps=1200, batch=64, probe=1024, held_out=512, set_aside=True,
+    ),
+    Task(
+        "regression", "torch", "GELU regression 11-64-64-1 on Wine Quality", "wine", _scores,
+        steps=5000, batch=128, probe=3900, held_out=998, set_aside=True,
+    ),
+    Task(
+        "finetune", "torch", "A CNN trained on MNIST, fine-tuned on digits turned by 45 degrees",
+        "mnist", _turned_digits, steps=500, batch=64, probe=1024, held_out=512, set_aside=True,
+    ),
+)  # fmt: skip
+TASKS = {task.name: task for task in _TASKS}
+
+
+@functools.cache
+def split(task: Task, path: Path) -> Split:
+    """Prepare a task's data and divide it, the same way for every seed."""
+    rows = task.prepare(load(path))
+    train = rows.take(slice(-task.held_out))
+    return Split(train, train.take(slice(task.probe)), rows.take(slice(-task.held_out, None)))

@@ -1,0 +1,105 @@
+"""Calling the user's closure, once or several times, as if each call were the first."""
+
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._modules import Modules
+
+Closure = Callable[[], Any]
+
+EXAMPLE = """
+    for x, y in batches:
+        loss = optimizer.step(lambda: loss_function(model(x), y))
+"""
+
+
+def evaluate(closure: Closure, params: list[Tensor]) -> Any:
+    """Leave the gradient in `.grad`, whether or not the closure calls `backward`."""
+    for param in params:
+        param.grad = None
+    # Autocast around the step would go on serving its casts of the earlier weights.
+    torch.clear_autocast_cache()
+    with torch.enable_grad():
+        loss = closure()
+        for param in params:
+            if param.grad is not None:
+                return loss
+        _check_loss(loss)
+        if torch.is_autocast_enabled(kind := loss.device.type):
+            with torch.autocast(kind, enabled=False):
+                loss.backward()
+        else:
+            loss.backward()
+    return loss
+
+
+def _check_loss(loss: Any) -> None:
+    if not isinstance(loss, Tensor):
+        found = f"a {type(loss).__name__}"
+    elif loss.numel() != 1:
+        found = f"a tensor of shape {tuple(loss.shape)}"
+    elif not loss.requires_grad:
+        found = "a tensor with no graph"
+    else:
+        return
+    raise TypeError(
+        f"The closure left no gradient on the optimizer's parameters, and returned {found}. "
+        f"Return the loss as one number with its graph, or call backward in the closure:\n{EXAMPLE}"
+    )
+
+
+class Draws:
+    """The state of the global random generators: PyTorch's, Python's and NumPy's."""
+
+    def __init__(self, devices: set[torch.device]) -> None:
+        self._cpu, self._python = torch.get_rng_state(), random.getstate()
+        self._devices = {
+            x: torch.get_device_module(x).get_rng_state(x) for x in devices if x.type != "cpu"
+        }
+        numpy = sys.modules.get("numpy.random")
+        self._numpy = numpy and numpy.get_state(legacy=False)
+
+    def restore(self) -> None:
+        torch.set_rng_state(self._cpu)
+        random.setstate(self._python)
+        for device, state in self._devices.items():
+            torch.get_device_module(device).set_rng_state(state, device)
+        if self._numpy:
+            sys.modules["numpy.random"].set_state(self._numpy)
+
+
+class Replay:
+    """Further calls of the closure in one step. Make it before the first call."""
+
+    def __init__(self, closure: Closure, params: list[Tensor], modules: Modules) -> None:
+        self._closure, self._params, self._modules = closure, params, modules
+        self._devices = {p.device for p in params}
+        self._draws = Draws(self._devices)
+
+    def __call__(self) -> Any:
+        """Evaluate at the weights that the model now holds, with the first call's draws."""
+        self._draws.restore()
+        self._modules.buffers.rewind()
+        self._modules.expose_weights()
+        return evaluate(self._closure, self._params)
+
+    @contextmanager
+    def unseen(self) -> Iterator[None]:
+        """On leaving, generators, buffers and every `.grad` are as the first call left them."""
+        params = [*self._params, *self._modules.other_parameters]
+        draws, grads = Draws(self._devices), [p.grad for p in params]
+        for param in params:
+            param.grad = None
+        try:
+            with self._modules.buffers.kept():
+                yield
+        finally:
+            draws.restore()
+            for param, grad in zip(params, grads, strict=True):
+                param.grad = grad

@@ -1,0 +1,56 @@
+"""Many tensors laid end to end in a few flat ones, and copied in and out in one call."""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+
+import torch
+from torch import Tensor
+
+Shape = tuple[int, ...]
+Layout = tuple[tuple[Shape, ...], ...]
+
+
+class Flat:
+    """Flat leaves, and a view of them for each tensor of a layout.
+
+    The model's tensors never become such views: savers drop tensors that share a storage.
+    """
+
+    def __init__(self, leaves: Sequence[Tensor], layout: Layout) -> None:
+        self.leaves, self.layout = tuple(leaves), layout
+        self.views = [
+            part.view(shape)
+            for leaf, shapes in zip(leaves, layout, strict=True)
+            for part, shape in zip(leaf.split(list(map(math.prod, shapes))), shapes, strict=True)
+        ]
+        # On a GPU, a copy of many tensors is one kernel only if they have one dtype.
+        self._spans, start = [], 0
+        for _, views in groupby(self.views, key=lambda view: view.dtype):
+            stop = start + len(list(views))
+            self._spans.append(slice(start, stop))
+            start = stop
+
+    @classmethod
+    def like(cls, groups: Sequence[Sequence[Tensor]], device: torch.device) -> "Flat":
+        """One leaf for each group of tensors of one dtype, not yet filled."""
+        leaves = [
+            torch.empty(sum(x.numel() for x in group), dtype=group[0].dtype, device=device)
+            for group in groups
+        ]
+        return cls(leaves, tuple(tuple(tuple(x.shape) for x in group) for group in groups))
+
+    def blank(self) -> "Flat":
+        """Another of the same layout, not yet filled."""
+        return Flat([torch.empty_like(leaf) for leaf in self.leaves], self.layout)
+
+    def read(self, tensors: list[Tensor]) -> "Flat":
+        """Copy the tensors in."""
+        for span in self._spans:
+            torch._foreach_copy_(self.views[span], tensors[span])
+        return self
+
+    def write(self, tensors: list[Tensor]) -> None:
+        """Copy out into the tensors."""
+        for span in self._spans:
+            torch._foreach_copy_(tensors[span], self.views[span])

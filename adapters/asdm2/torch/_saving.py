@@ -1,0 +1,88 @@
+"""A run as one dict of tensors for each parameter, and a few numbers that they share.
+
+That is the form which `torch.optim` and distributed checkpoints know. It does not depend on the
+packing, so it also carries a run over when parameters are frozen, added, cast or moved.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from asdm2core import Backend, Config, export_state, import_state, init, pack_state, unpack_state
+
+from ._run import Run
+from ._shards import as_shard, cut, local
+from ._tree import mapped, vectors
+
+
+class Saved(NamedTuple):
+    """What `export_state` gives, with its arrays moved into `tensors`."""
+
+    shared: dict[str, Any]
+    tensors: dict[Tensor, dict[str, Tensor]]
+
+
+def save(run: Run) -> Saved:
+    """Views of the run's own tensors, not copies."""
+    weights, config = run.weights, run.config
+    state = mapped(run.engine.tensor, run.state)
+    shared = export_state(unpack_state(state, config, weights.layout, **_local(run)), config)
+    tensors = {}
+    named = _names(weights.params, config)
+    for param, theta, names in zip(weights.params, run.theta.views, named, strict=True):
+        own = tensors[param] = {"theta": as_shard(theta, param)}
+        for name, exported, like_param in names:
+            if (value := shared["state"].pop(exported, None)) is not None:
+                own[name] = as_shard(value, param) if like_param else value
+    return Saved(shared | {"holds_average": run.holds_average}, tensors)
+
+
+def restore(run: Run, saved: Saved) -> None:
+    """Fill a new run. A parameter that `saved` does not know keeps its fresh state."""
+    weights, shared = run.weights, saved.shared
+    fresh, entries = save(run).tensors, dict(shared["state"])
+    named = _names(weights.params, run.config)
+    for param, theta, names in zip(weights.params, run.theta.views, named, strict=True):
+        own = saved.tensors.get(param, fresh[param])
+        theta.copy_(cut(own["theta"], param))
+        for name, exported, like_param in names:
+            if name in own and not (shared["frozen"] and name.startswith("tuner")):
+                entries[exported] = cut(own[name], param) if like_param else local(own[name])
+    backend = Backend(layout=tuple((tuple(p.shape),) for p in weights.params))
+    state, config = import_state({**shared, "state": entries}, run.theta.views, backend=backend)
+    run.state = mapped(run.engine.array, pack_state(state, config, weights.layout, **_local(run)))
+    run.hold(shared["holds_average"])
+
+
+def _local(run: Run) -> dict[str, Any]:
+    return {"shards": run.theta.layout} if run.weights.shards else {}
+
+
+def _names(params: list[Tensor], config: Config) -> list[list[tuple[str, str, bool]]]:
+    """Each parameter's arrays: its name for one, the core's, and whether it has its shape."""
+    counts: dict[str, int] = {}
+    result = []
+    for param in params:
+        names = []
+        for field, count, like_param in _fields(tuple(param.shape), config):
+            start = counts.get(field, 0)
+            counts[field] = start + count
+            for i in range(count):
+                name = field.replace(".", "_") + ("" if like_param else f"_{i}")
+                names.append((name, f"{field}.{start + i}", like_param))
+        result.append(names)
+    return result
+
+
+@lru_cache(maxsize=256)
+def _fields(shape: tuple[int, ...], config: Config) -> list[tuple[str, int, bool]]:
+    """Ask the core what it keeps for a tensor, beside a scalar that shows which is which."""
+    state = init([torch.empty(shape, device="meta"), torch.empty((), device="meta")], config)
+    scalar = dict(vectors(init(torch.empty((), device="meta"), config)))
+    return [
+        (field, len(arrays) - len(scalar[field]), bool(scalar[field]))
+        for field, arrays in vectors(state)
+    ]

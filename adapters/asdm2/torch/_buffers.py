@@ -87,10 +87,13 @@ class Buffers:
         if self._any:
             self._before.restore()
 
-    def rewind_if(self, skipped: Any) -> None:
+    def saw_average(self) -> None:
+        pass
+
+    def end(self, info: Any) -> None:
         """A batch that was not fit to step on must not leave NaN in the statistics."""
         if self._any:
-            self._before.restore_if(skipped)
+            self._before.restore_if(info.skipped)
 
     @contextmanager
     def kept(self) -> Iterator[None]:

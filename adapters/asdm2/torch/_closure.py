@@ -10,13 +10,10 @@ import torch
 from torch import Tensor
 
 from ._modules import Modules
+from ._precision import no_autocast
+from ._refusals import loss_scaling, not_a_loss
 
 Closure = Callable[[], Any]
-
-EXAMPLE = """
-    for x, y in batches:
-        loss = optimizer.step(lambda: loss_function(model(x), y))
-"""
 
 
 def evaluate(closure: Closure, params: list[Tensor]) -> Any:
@@ -30,28 +27,11 @@ def evaluate(closure: Closure, params: list[Tensor]) -> Any:
         for param in params:
             if param.grad is not None:
                 return loss
-        _check_loss(loss)
-        if torch.is_autocast_enabled(kind := loss.device.type):
-            with torch.autocast(kind, enabled=False):
-                loss.backward()
-        else:
+        if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
+            raise not_a_loss(loss)
+        with no_autocast(loss.device):
             loss.backward()
     return loss
-
-
-def _check_loss(loss: Any) -> None:
-    if not isinstance(loss, Tensor):
-        found = f"a {type(loss).__name__}"
-    elif loss.numel() != 1:
-        found = f"a tensor of shape {tuple(loss.shape)}"
-    elif not loss.requires_grad:
-        found = "a tensor with no graph"
-    else:
-        return
-    raise TypeError(
-        f"The closure left no gradient on the optimizer's parameters, and returned {found}. "
-        f"Return the loss as one number with its graph, or call backward in the closure:\n{EXAMPLE}"
-    )
 
 
 class Draws:
@@ -87,7 +67,12 @@ class Replay:
         self._draws.restore()
         self._modules.buffers.rewind()
         self._modules.expose_weights()
-        return evaluate(self._closure, self._params)
+        try:
+            return evaluate(self._closure, self._params)
+        except RuntimeError as error:
+            if "unscale_()" in str(error):
+                raise loss_scaling() from error
+            raise
 
     @contextmanager
     def unseen(self) -> Iterator[None]:

@@ -1,70 +1,51 @@
-"""Where the core's arithmetic runs."""
+"""Choosing where the core's arithmetic runs.
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
+Engines round differently. The choice therefore depends only on the model and the count of steps,
+never on a clock, so that a run repeats and resumes bit for bit.
+"""
 
-import array_api_compat.torch as xp
+import math
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, TypeAlias
+
 import torch
-from torch import Tensor
 
-from asdm2core import Backend
-
+from ._programs import Compiler
+from ._torch_engine import TorchEngine
 from ._weights import Weights
 
+if TYPE_CHECKING:
+    from ._numpy_engine import NumpyEngine
 
-class Engine:
-    """Plain PyTorch operations, on any device."""
+Engine: TypeAlias = "TorchEngine | NumpyEngine"
 
-    def __init__(self, weights: Weights) -> None:
-        self.device = weights.device
-        hooks = ("sum_across", "max_across", "whole", "share") if weights.shards else ()
-        self.backend = Backend(
-            xp=xp, layout=weights.layout, **{name: getattr(weights.shards, name) for name in hooks}
-        )
-
-    def array(self, tensor: Any) -> Any:
-        """A tensor as the core is to see it, sharing its memory. Anything else as it is."""
-        return tensor
-
-    def tensor(self, array: Any) -> Any:
-        """The inverse of `array`."""
-        return array
-
-    def scalars(self, name: str, values: list[Any]) -> list[Any]:
-        """A setting for each leaf, as the core is to see it."""
-        return [x.reshape(()) if isinstance(x, Tensor) else x for x in values]
-
-    def assign(self, targets: Sequence[Any], sources: Sequence[Any]) -> None:
-        for target, source in zip(targets, sources, strict=True):
-            if target is not source:
-                target[...] = source
-
-    def exactly(self) -> AbstractContextManager[Any]:
-        """A context in which matrix products keep the precision of their operands."""
-        stack = ExitStack()
-        if torch.is_autocast_enabled(self.device.type):
-            stack.enter_context(torch.autocast(self.device.type, enabled=False))
-        if any(x.fp32_precision not in ("ieee", "none") for x in _MATMULS):
-            stack.enter_context(_true_float32())
-        return stack
+# Above this, PyTorch's threads outweigh NumPy's cheap scalars.
+LARGEST_FOR_NUMPY = 2**20
+# Parameters times steps, after which compiling is likely to repay the wait.
+WORK_BEFORE_COMPILING = 2e8
+# A GPU waits for launches whatever the size.
+MOST_EAGER_GPU_STEPS = 200
 
 
-_MATMULS: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
+def first_compiled_step(weights: Weights, compile: bool | None) -> float:
+    """How many steps come before the arithmetic is compiled."""
+    if compile is not None:
+        return 0 if compile else math.inf
+    steps = WORK_BEFORE_COMPILING // weights.size
+    return {"cpu": steps, "cuda": min(steps, MOST_EAGER_GPU_STEPS)}.get(
+        weights.device.type, math.inf
+    )
 
 
-@contextmanager
-def _true_float32() -> Iterator[None]:
-    """PyTorch has an old and a new switch for TF32, and raises where it finds them at odds."""
-    new = [x.fp32_precision for x in _MATMULS]
-    try:
-        old = torch.get_float32_matmul_precision()
-    except RuntimeError:
-        old = "highest"
-    torch.set_float32_matmul_precision("highest")
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(old)
-        for backend, precision in zip(_MATMULS, new, strict=True):
-            backend.fp32_precision = precision
+def engine_for(weights: Weights, compiler: Compiler | None) -> Engine:
+    suits_numpy = (
+        weights.device.type == "cpu"
+        and not weights.shards
+        and weights.size <= LARGEST_FOR_NUMPY
+        and {p.dtype for p in weights.params} <= {torch.float32, torch.float64}
+    )
+    if compiler is None and suits_numpy and find_spec("numpy"):
+        from ._numpy_engine import NumpyEngine
+
+        return NumpyEngine(weights)
+    return TorchEngine(weights, compiler)

@@ -22,7 +22,7 @@ class Modules:
         self.other_parameters: set[Tensor] = set()
         self.note_parameters(p for module in self.all for p in module.parameters(recurse=False))
 
-    def note_parameters(self, tensors: Iterator[Tensor]) -> None:
+    def note_parameters(self, tensors: Iterator[Any]) -> None:
         """Remember parameters of other optimizers, whose gradients must count a batch once."""
         self.other_parameters |= {x for x in tensors if isinstance(x, nn.Parameter)} - self._ours
 

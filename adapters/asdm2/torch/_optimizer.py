@@ -1,128 +1,205 @@
 """The optimizer that users see."""
 
-import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import ParamsT
 
 from asdm2core import Config, Info, freeze
 
-from ._closure import Replay, evaluate
-from ._engines import Engine
-from ._modules import Modules
-from ._products import NotExact, Products
-from ._run import Run
-from ._saving import Saved, restore, save
-from ._tree import mapped
-from ._weights import Weights, signature
+from . import _refusals, _state_dict
+from ._closure import Closure
+from ._shards import local
+from ._trainee import Trainee
+from ._weights import check_parameter
 
 
 class ASDM2(torch.optim.Optimizer):
-    """ASDM2."""
+    """An optimizer that tunes its own step size. Between steps the model holds θ̄, the answer.
+
+    >>> model = nn.Linear(3, 1)
+    >>> optimizer, x = ASDM2(model), torch.randn(64, 3)
+    >>> for _ in range(500):
+    ...     loss = optimizer.step(lambda: (model(x) - x[:, :1]).square().mean())
+    >>> bool(loss < 0.01)
+    True
+
+    Args:
+        params: A module, its parameters, or groups of them. A group's "lr" multiplies the tuned
+            rate and is 1 by default; its "weight_decay" replaces that of `config`.
+        config: By default `Config()`.
+        module: The model, where `params` is not one. Without it, the modules that own the
+            parameters are looked up at the first step.
+        average: False leaves θ in the model between steps, for adversarial and on-policy training.
+        exact_products: False makes the paper's presets take finite differences even where
+            autograd could give Hessian products.
+        compile: Whether to compile the optimizer's own arithmetic. By default that happens once
+            the run is long enough to repay the wait.
+    """
+
+    # GradScaler then calls `step` at once, which can say what to use instead.
+    _step_supports_amp_scaling = True
 
     def __init__(
         self,
-        params: Any,
+        params: nn.Module | ParamsT,
         config: Config | None = None,
         *,
         module: nn.Module | None = None,
         average: bool = True,
+        exact_products: bool = True,
+        compile: bool | None = None,
+        **others: Any,
     ) -> None:
+        _check_arguments(config, module, others)
         if isinstance(params, nn.Module):
-            module, params = params, params.parameters()
-        self.config = config or Config()
-        super().__init__(params, {"lr": 1.0, "weight_decay": self.config.weight_decay})
-        self._module, self.average, self._exact = module, average, True
-        self._run: Any = None
-        self._info: Any = None
+            module, params = params if module is None else module, params.parameters()
+        config = config or Config()
+        super().__init__(params, {"lr": 1.0, "weight_decay": config.weight_decay})
+        self._trainee = Trainee(module, config, exact_products, compile)
+        self._average = average
+        self._info: Info | None = None
 
     @property
-    def info(self) -> Info:
-        return mapped(self._run.engine.tensor, self._info)
+    def config(self) -> Config:
+        """The settings in use. Loading a checkpoint replaces them with its own."""
+        return self._trainee.config
 
-    def _current(self, saved: Any = None) -> Run:
-        if (
-            saved
-            or self._run is None
-            or self._run.weights.signature != signature(self.param_groups)
-        ):
-            saved = saved or (self._run and save(self._run))
-            weights = Weights(self.param_groups, ())
-            run = Run(
-                weights, Config(**saved.shared["config"]) if saved else self.config, Engine(weights)
-            )
-            if saved:
-                restore(run, saved)
-            self._run, self._modules, self.config = (
-                run,
-                Modules(self._module, weights.params),
-                run.config,
-            )
-        return self._run
+    @property
+    def info(self) -> Info | None:
+        """What the last step used, as scalar tensors on the weights' device; None before it."""
+        # A copy, since a CUDA graph writes each step's over the last.
+        return self._info and Info(*(torch.as_tensor(x).clone() for x in self._info))
 
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        if closure is None:
-            return None
-        run = self._current()
-        params, buffers = run.weights.params, self._modules.buffers
-        run.adopt_edits()
-        buffers.begin()
-        replay = Replay(closure, params, self._modules)
+    @property
+    def repeating(self) -> bool:
+        """True while the closure runs again on a batch: the time to skip logging and metrics."""
+        return self._trainee.repeating
+
+    @property
+    def exact_products(self) -> bool:
+        """Whether the presets' products come from autograd. It turns False where they cannot."""
+        return self._trainee.findings.exact
+
+    @property
+    def compile_seconds(self) -> float:
+        """The time that steps have spent compiling."""
+        return self._trainee.compiler.seconds
+
+    @property
+    def clip_norm(self) -> float | None:
+        """The global norm to which gradients are clipped. It can be set at any time."""
+        return self.config.clip_norm
+
+    @clip_norm.setter
+    def clip_norm(self, limit: float | None) -> None:
+        self._trainee.set_clip_norm(limit)
+
+    @property
+    def average(self) -> bool:
+        """Whether the model holds θ̄ between steps, or else θ. Setting it swaps the weights."""
+        return self._average
+
+    @average.setter
+    def average(self, average: bool) -> None:
+        with torch.no_grad():
+            self._trainee.hold(self.param_groups, average)
+        self._average = average
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Hold θ̄ in the model for a while, in a run with `average=False`."""
+        before, self.average = self.average, True
         try:
-            run.place(run.theta)
-            loss = evaluate(closure, params)
-            products = Products(replay, params, None)
-            grads = [p.grad for p in params]
+            yield
+        finally:
+            self.average = before
 
-            def grad(point: Any) -> Any:
-                run.place(run.flat(point))
-                with replay.unseen():
-                    replay()
-                    return run.collect()
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def step(self, closure: Closure | None = None) -> Any:
+        """Take one step on one batch, and return what the closure returned at θ.
 
-            def hvp(theta: Any, v: Any) -> Any:
-                products._graph = None
-                run.place(run.theta)
-                with replay.unseen():
-                    products.multiply(run.flat(v).views)
-                    return run.collect()
-
-            try:
-                self._info = run.step(
-                    self.param_groups, grad=grad, hvp=hvp if self._exact else None
-                )
-            except NotExact:
-                self._exact = False
-                self._info = run.step(self.param_groups, grad=grad)
-        except BaseException:
-            buffers.rewind()
-            run.place(run.held)
-            raise
-        buffers.rewind_if(self._info.skipped)
-        run.hold(self.average)
-        run.place(run.held)
+        The closure returns the loss, and may call `backward` itself. It is called again on some
+        steps, and must then see the same batch. If it raises, the step changes nothing.
+        """
+        if "found_inf" in vars(self):
+            del self.found_inf  # type: ignore[attr-defined]
+            raise _refusals.loss_scaling()
+        if not callable(closure):
+            # Distributed checkpoints and trainers step on no gradients, or zeros, to set us up.
+            grads = (p.grad for group in self.param_groups for p in group["params"])
+            if closure is None and not any(_is_real(grad) for grad in grads):
+                return None
+            raise _refusals.no_closure()
+        if self._info is None:
+            _refusals.check_caller()
+        with torch.no_grad():
+            loss, self._info = self._trainee.step(closure, self.param_groups, self._average)
         return loss
 
     def freeze(self) -> None:
-        self._run.state = freeze(self._run.state)
+        """Stop tuning: later steps keep the last rate, and call the closure once."""
+        if self._trainee.saved() is None:
+            raise ValueError("freeze: there is no step size to keep yet. Take some steps first.")
+        with torch.no_grad():
+            run = self._trainee.current(self.param_groups)
+        run.state = freeze(run.state)
 
-    @torch.no_grad()
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Add parameters, also in mid-run. The others keep their state."""
+        super().add_param_group(param_group)
+        try:
+            _refusals.check_group(param_group)
+            for param in param_group["params"]:
+                check_parameter(param)
+        except (TypeError, ValueError):
+            self.param_groups.pop()
+            raise
+
     def state_dict(self) -> dict[str, Any]:
-        result, saved = super().state_dict(), save(self._current())
-        params = [p for g in self.param_groups for p in g["params"]]
-        result["state"] = {
-            i: {k: v.clone() for k, v in saved.tensors[p].items()}
-            for i, p in enumerate(params)
-            if p in saved.tensors
-        }
-        result["param_groups"][0]["asdm2"] = json.dumps(saved.shared, default=Tensor.item)
-        return result
+        """A copy of the state, θ and the configuration included. Save the model's as well."""
 
-    @torch.no_grad()
+        def add_run(_: Any, state_dict: dict[str, Any]) -> dict[str, Any]:
+            saved = self._trainee.checkpoint(self.param_groups)
+            return _state_dict.written(state_dict, self.param_groups, saved)
+
+        # As a hook, so that the user's hooks see the whole.
+        with torch.no_grad(), self.register_state_dict_post_hook(add_run, prepend=True):
+            return super().state_dict()
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        params = [p for g in self.param_groups for p in g["params"]]
-        shared = json.loads(state_dict["param_groups"][0]["asdm2"])
-        self._current(Saved(shared, {params[i]: x for i, x in state_dict["state"].items()}))
-        super().load_state_dict({**state_dict, "state": {}})
+        """Resume. State that does not fit is refused, and nothing changes."""
+
+        def take_run(_: Any, state_dict: dict[str, Any]) -> dict[str, Any]:
+            saved, rest = _state_dict.read(state_dict, self.param_groups)
+            self._trainee.load(saved, self.param_groups)
+            return rest
+
+        with torch.no_grad(), self.register_load_state_dict_pre_hook(take_run):
+            super().load_state_dict(state_dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        ours = {"_trainee": self._trainee, "_average": self._average, "_info": self.info}
+        return super().__getstate__() | ours
+
+
+def _is_real(grad: Tensor | None) -> bool:
+    return grad is not None and bool(local(grad).to_dense().any())
+
+
+def _check_arguments(config: Any, module: Any, others: dict[str, Any]) -> None:
+    if others:
+        raise TypeError(
+            f"ASDM2 takes no {sorted(others)}. It finds its own learning rate, which a group's "
+            "'lr' can multiply. Pass other settings as in Config(weight_decay=0.01)."
+        )
+    if not isinstance(config, Config | None):
+        raise TypeError(
+            f"config must be a Config, not a {type(config).__name__}. Leave it out: there is no "
+            "learning rate to give."
+        )
+    if not isinstance(module, nn.Module | None):
+        raise TypeError(f"module must be a torch.nn.Module, not a {type(module).__name__}.")

@@ -1,12 +1,10 @@
 """Exact Hessian-vector products from a closure, for the paper's presets.
 
-The closure runs again with its `backward` replaced by that of g·v, so that `.grad` receives H v.
+The closure runs again with its `backward` replaced by one that puts H v into `.grad`.
 Micro-batches then add up, and DistributedDataParallel averages, just as they do for gradients.
 """
 
-import warnings
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,9 +14,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from ._modules import graph_of
+from ._precision import no_autocast
 
-# PyTorch's own custom functions that pass gradients through unchanged.
-_TRANSPARENT = ("_DDPSinkBackward", "BackwardHookFunctionBackward")
+_Gradient = Sequence[Tensor | None]
 
 
 class NotExact(Exception):
@@ -31,7 +29,7 @@ class Products(TorchFunctionMode):
     Args:
         replay: Calls the closure again, at θ.
         params: Where the products go, as `.grad`.
-        loss: What the first call returned, if the replay is to be compared with it.
+        loss: What the first call returned, or None to skip the checks that wait for the device.
     """
 
     def __init__(self, replay: Callable[[], Any], params: list[Tensor], loss: Any) -> None:
@@ -39,25 +37,23 @@ class Products(TorchFunctionMode):
         self._replay, self._params, self._loss = replay, params, loss
         self._v: list[Tensor] = []
         self._backwards = 0
-        self._graph: tuple[Tensor | None, ...] | None = None
+        self._graph: _Gradient | None = None
         self._left: list[tuple[Tensor | None, int, Tensor | None]] = []
 
     def multiply(self, v: list[Tensor]) -> None:
-        """Leave H v in `.grad`, or raise `NotExact`."""
+        """Leave H v in `.grad`, or raise `NotExact`. The weights must not change between calls."""
         self._v = [x.to(p.device) for x, p in zip(v, self._params, strict=True)]
-        try:
-            with _twice_differentiable():
-                if self._graph is None:
-                    self._call_closure()
-                    return
-                for param in self._params:
-                    param.grad = None
-                self._second_backward(self._graph, [])
-        # The closure has just run as it is, so what fails now is the second derivative.
-        except (RuntimeError, NotImplementedError) as error:
-            raise NotExact(str(error).partition("\n")[0]) from error
+        # Fused attention and compiled graphs have no second derivative.
+        with sdpa_kernel(SDPBackend.MATH), torch.compiler.set_stance("force_eager"):
+            if self._graph is None:
+                self._call_closure()
+                return
+            for param, product in zip(self._params, self._times_v(self._graph), strict=True):
+                param.grad = product
 
     def _call_closure(self) -> None:
+        if any(param._backward_hooks for param in self._params):
+            raise NotExact("a parameter has a hook on its gradient")
         self._backwards = 0
         with self:
             loss = self._replay()
@@ -67,7 +63,7 @@ class Products(TorchFunctionMode):
             if param.grad is not grad or (grad is not None and _edited(grad, version, value)):
                 raise NotExact("the closure changes the gradients after backward")
         if isinstance(self._loss, Tensor) and _differ(self._loss, loss):
-            raise NotExact("kernels with a second derivative draw other random numbers")
+            raise NotExact("the kernels that have a second derivative give another loss")
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -75,10 +71,14 @@ class Products(TorchFunctionMode):
             return self._backward([args[0]], kwargs.get("gradient"), kwargs)
         if func is torch.autograd.backward:
             return self._backward(list(args[0]), kwargs.get("grad_tensors"), kwargs)
+        if func is Tensor.register_hook:
+            raise NotExact("a tensor has a hook on its gradient")
         result = func(*args, **kwargs)
-        # Another forward pass has begun, and only one graph may be alive.
-        if self._graph is not None and getattr(result, "grad_fn", None) is not None:
-            self._graph = None
+        if isinstance(result, Tensor):
+            if result.grad_fn is not None:
+                self._graph = None  # another forward pass has begun, and one graph is enough
+            elif not self._backwards and _stops_gradient(func, args, result):
+                raise NotExact("the loss may depend on the weights through a detached tensor")
         return result
 
     def _backward(self, losses: list[Tensor], seeds: Any, options: dict[str, Any]) -> None:
@@ -86,38 +86,57 @@ class Products(TorchFunctionMode):
             raise NotExact("the closure calls backward with inputs or retain_graph")
         if any(loss.numel() != 1 for loss in losses):
             raise NotExact("the closure calls backward on a tensor that is not a loss")
-        # A custom backward may leave the graph unseen, and the product is then silently wrong.
-        for node in (node for loss in losses for node in graph_of(loss)):
-            if isinstance(node, BackwardCFunction) and type(node).__name__ not in _TRANSPARENT:
+        nodes = [node for loss in losses for node in graph_of(loss)]
+        for node in nodes:
+            # A custom backward may leave the graph unseen, and the product is then silently wrong.
+            if isinstance(node, BackwardCFunction) and type(node).__name__ != "_DDPSinkBackward":
                 raise NotExact(f"{type(node).__name__} is a custom function")
-        with torch.autocast(losses[0].device.type, enabled=False):
-            g = torch.autograd.grad(
-                losses, self._params, seeds, create_graph=True, allow_unused=True
-            )
+        g = self._derivative(losses, seeds, create_graph=True)
         self._backwards += 1
-        # DistributedDataParallel reduces once for each forward pass.
-        reusable = self._backwards == 1 and not _in_process_group()
-        self._graph = g if reusable else None
-        self._second_backward(g, losses)
+        # DistributedDataParallel reduces once for each forward pass, so there none can be saved.
+        self._graph = g if self._backwards == 1 and not _in_process_group() else None
+        products = dict(zip(self._params, self._times_v(g), strict=True))
+        # It also waits for the hook of each parameter that the loss has reached.
+        reached = list(dict.fromkeys(x.variable for x in nodes if hasattr(x, "variable")))
+        torch.autograd.backward(
+            reached, [torch.zeros_like(p) if (x := products.get(p)) is None else x for p in reached]
+        )
+        # An edit through `.data` shows only by value.
+        audit = self._loss is not None
         self._left = [
-            (x, 0, None) if x is None else (x, x._version, self._copy(x))
-            for x in (p.grad for p in self._params)
+            (x, 0, None) if x is None else (x, x._version, x.to_dense().clone() if audit else None)
+            for x in (param.grad for param in self._params)
         ]
 
-    def _copy(self, grad: Tensor) -> Tensor | None:
-        """An edit through `.data` shows only by value. Reading that waits for the device."""
-        return None if self._loss is None else grad.to_dense().clone()
-
-    def _second_backward(self, g: tuple[Tensor | None, ...], losses: list[Tensor]) -> None:
+    def _times_v(self, g: _Gradient) -> _Gradient:
         pairs = [
             (x, v) for x, v in zip(g, self._v, strict=True) if x is not None and x.requires_grad
         ]
-        # The losses weigh nothing. They make every parameter's hook fire, as DDP expects.
-        pairs += [(loss, torch.zeros_like(loss)) for loss in losses]
-        if pairs:
-            outputs, seeds = zip(*pairs, strict=True)
-            with torch.autocast(outputs[0].device.type, enabled=False):
-                torch.autograd.backward(outputs, seeds, retain_graph=self._graph is not None)
+        if not pairs:  # built-in operations alone, so the loss really is linear
+            return [None] * len(self._params)
+        outputs, seeds = zip(*pairs, strict=True)
+        return self._derivative(outputs, seeds, retain_graph=self._graph is not None)
+
+    def _derivative(self, outputs: Sequence[Tensor], seeds: Any, **options: Any) -> _Gradient:
+        try:
+            with no_autocast(outputs[0].device):
+                return torch.autograd.grad(
+                    outputs, self._params, seeds, allow_unused=True, **options
+                )
+        # The closure has just run as it is, so what fails here is the second derivative.
+        except RuntimeError as error:
+            raise NotExact(str(error).partition("\n")[0]) from error
+
+
+def _stops_gradient(func: Any, args: Any, result: Tensor) -> bool:
+    """Whether an operation takes values out of the graph. A lone number is taken for logging."""
+    detaches = func in (Tensor.detach, torch.detach) or func == Tensor.data.__get__  # type: ignore[attr-defined]
+    return (
+        (detaches or not torch.is_grad_enabled())
+        and result.is_floating_point()
+        and result.numel() > 1
+        and any(isinstance(x, Tensor) and x.requires_grad for x in args)
+    )
 
 
 def _in_process_group() -> bool:
@@ -131,14 +150,5 @@ def _edited(grad: Tensor, version: int, value: Tensor | None) -> bool:
 
 
 def _differ(first: Tensor, again: Tensor) -> bool:
-    rounding = 1e-2 if first.dtype.itemsize < 4 or not first.is_cpu else 1e-4
+    rounding = 1e-4 if first.is_cpu and first.dtype.itemsize >= 4 else 1e-2
     return bool(((first - again).abs() > rounding * first.abs()).any())
-
-
-def _twice_differentiable() -> ExitStack:
-    """Fused attention, fused RNNs and compiled graphs have no second derivative."""
-    stack = ExitStack()
-    stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-    stack.enter_context(torch.compiler.set_stance("force_eager"))
-    stack.enter_context(warnings.catch_warnings())
-    return stack

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from asdm2core import Config, Info, State, averaged, init, step
 from asdm2core._schedule import plan_of
 
-from ._engines import Engine
+from ._engines import engine_for
 from ._flat import Flat
+from ._programs import Compiler
 from ._tree import mapped
 from ._weights import Groups, Weights
 
@@ -18,19 +18,40 @@ from ._weights import Groups, Weights
 class Run:
     """Three packed copies of the weights, and the state.
 
-    `theta` is θ. `held` is what the last step left in the model: it shows edits, and it is the
-    way back from a step that fails. `gradient` is g(θ) within a step, and scratch before that.
+    Attributes:
+        theta: θ.
+        held: What the last step left in the model. It shows edits, and it is the way back from a
+            step that fails.
+        gradient: g(θ) within a step, and scratch before that.
+        holds_average: Whether `held` is θ̄, or else θ.
+        unreached: The parameters that have never had a gradient.
     """
 
-    def __init__(self, weights: Weights, config: Config, engine: Engine) -> None:
-        self.weights, self.config, self.engine = weights, config, engine
+    def __init__(self, weights: Weights, config: Config) -> None:
+        self.weights, self.config = weights, config
         self.theta, self.held = (weights.flat().read(weights.tensors()) for _ in range(2))
         self.gradient = weights.flat()
-        self._theta, self._held, self._gradient = (
-            mapped(engine.array, flat.leaves) for flat in (self.theta, self.held, self.gradient)
-        )
-        self.state: State = init(self._theta, config, backend=engine.backend)
         self.holds_average = False
+        self.unreached = list(weights.params)
+        self._connect(None)
+        self.state: State = init(self._theta, config, backend=self.engine.backend)
+        self._scalar = self.engine.tensor(self.state.phi[0]).new_empty(())
+
+    def _connect(self, compiler: Compiler | None) -> None:
+        self.engine = engine_for(self.weights, compiler)
+        self._theta, self._held, self._gradient = (
+            mapped(self.engine.array, flat.leaves)
+            for flat in (self.theta, self.held, self.gradient)
+        )
+
+    def compile_with(self, compiler: Compiler | None) -> None:
+        """Go on with this compiler, or with none."""
+        if compiler is not self.engine.compiler:
+            # A compiled step overwrites each tensor, so no two may share memory.
+            state = mapped(self.engine.tensor, self.state)
+            state = mapped(lambda x: x.clone() if isinstance(x, Tensor) else x, state)
+            self._connect(compiler)
+            self.state = mapped(self.engine.array, state)
 
     def measures(self) -> bool:
         """Whether the next step evaluates more than g(θ)."""
@@ -38,29 +59,19 @@ class Run:
 
     def adopt_edits(self) -> None:
         """Move θ and θ̄ by whatever has changed in the model since we last wrote to it."""
+        engine = self.engine
         self.gradient.read(self.weights.tensors())
-        pairs = zip(self._gradient, self._held, strict=True)
-        if self.weights.device.type == "cpu" and all((a == b).all() for a, b in pairs):
+        if all(map(engine.equal, self._gradient, self._held)):
             return
         phi = self.state.phi if self.holds_average else None
-        theta, residual = self.engine.backend.run(
-            edited,
-            self._theta,
-            self.state.residual,
-            phi,
-            self._held,
-            self._gradient,
-            self.engine.backend.xp,
-        )
-        self.engine.assign(self._theta, theta)
-        self.engine.assign(self._held, self._gradient)
-        self.state = self.state._replace(residual=residual)
+        arrays = self._theta, self.state.residual, phi, self._held, self._gradient
+        engine.backend.run(_adopt, *arrays, engine.backend.xp)
 
     def hold(self, average: bool) -> None:
         """Make θ̄, or else θ, what the model is to hold between steps."""
         backend = self.engine.backend
         point = averaged(self._theta, self.state, backend=backend) if average else self._theta
-        self.engine.assign(self._held, point)
+        _assign(self._held, point)
         self.holds_average = average
 
     def place(self, point: Flat) -> None:
@@ -71,42 +82,63 @@ class Run:
         """A point or a direction from the core, with a view for each parameter."""
         return Flat(mapped(self.engine.tensor, tuple(leaves)), self.theta.layout)
 
-    def collect(self) -> Any:
-        """A new copy of the model's `.grad`, for the core."""
-        leaves = self.theta.blank().read(self.weights.gradients()).leaves
-        return mapped(self.engine.array, leaves)
+    def collect(self) -> Flat:
+        """A new copy of the model's `.grad`."""
+        return self.theta.blank().read(self.weights.gradients())
 
-    def step(self, groups: Groups, **callables: Callable[..., Any] | None) -> Info:
-        """Step along the `.grad` in the model. `grad` serves every point but θ."""
-        self.gradient.read(self.weights.gradients())
-        engine, elsewhere = self.engine, callables.pop("grad", None)
-        multiplier, weight_decay = self.weights.drive(groups)
+    def step(
+        self,
+        groups: Groups,
+        average: bool,
+        gradient_at: Callable[[Flat], Flat] | None = None,
+        product_with: Callable[[Flat], Flat] | None = None,
+    ) -> Info:
+        """Step along `gradient`, and leave in `held` what the model is to hold."""
+        engine = self.engine
 
         def grad(point: Any) -> Any:
-            return self._gradient if point[0] is self._theta[0] else elsewhere(point)  # type: ignore[misc]
+            if point[0] is self._theta[0]:
+                return self._gradient
+            assert gradient_at is not None
+            return mapped(engine.array, gradient_at(self.flat(point)).leaves)
 
+        def hvp(theta: Any, v: Any) -> Any:
+            assert product_with is not None
+            return mapped(engine.array, product_with(self.flat(v)).leaves)
+
+        multiplier, weight_decay = self.weights.drive(groups)
+        fused = engine.averages_into(self._held if average else ())
         theta, self.state, info = step(
             self._theta,
             self.state,
             self.config,
             grad=grad,
-            multiplier=engine.scalars("lr", multiplier),
-            weight_decay=engine.scalars("weight_decay", weight_decay),
+            hvp=hvp if product_with else None,
+            multiplier=engine.setting("lr", multiplier, 1.0, self._scalar),
+            weight_decay=engine.setting("weight_decay", weight_decay, 0.0, self._scalar),
             backend=engine.backend,
-            **callables,  # type: ignore[arg-type]
         )
-        engine.assign(self._theta, theta)
+        _assign(self._theta, theta)
+        if fused and average:
+            self.holds_average = True
+        else:
+            self.hold(average)
         return info
 
 
-def edited(theta: Any, residual: Any, phi: Any, held: Any, now: Any, xp: Any) -> tuple[Any, Any]:
-    """θ and its rounding residual, with new values where the model differs from what it held."""
-    leaves = []
+def _assign(targets: Any, sources: Any) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        if target is not source:
+            target[...] = source
+
+
+def _adopt(theta: Any, residual: Any, phi: Any, held: Any, now: Any, xp: Any) -> tuple[()]:
+    """Give θ and its rounding residual new values where the model differs from what it held."""
     for i, (x, lost, before, after) in enumerate(zip(theta, residual, held, now, strict=True)):
-        same, wide = before == after, after if phi is None else after + phi[i]
-        new = wide if lost is None else xp.astype(wide, x.dtype)
+        same, new = before == after, after if phi is None else after + phi[i]
         if lost is not None:
-            lost = xp.where(same, lost, xp.astype(wide, lost.dtype) - new)
-        leaves.append((xp.where(same, x, new), lost))
-    new_theta, new_residual = zip(*leaves, strict=True)
-    return new_theta, new_residual
+            wide, new = xp.astype(new, lost.dtype), xp.astype(new, x.dtype)
+            lost[...] = xp.where(same, lost, wide - new)
+        x[...] = xp.where(same, x, new)
+        before[...] = after
+    return ()

@@ -4,7 +4,6 @@ That is the form which `torch.optim` and distributed checkpoints know. It does n
 packing, so it also carries a run over when parameters are frozen, added, cast or moved.
 """
 
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -17,23 +16,26 @@ from ._run import Run
 from ._shards import as_shard, cut, local
 from ._tree import mapped, vectors
 
+Tensors = dict[Tensor, dict[str, Tensor]]
+
 
 class Saved(NamedTuple):
     """What `export_state` gives, with its arrays moved into `tensors`."""
 
     shared: dict[str, Any]
-    tensors: dict[Tensor, dict[str, Tensor]]
+    tensors: Tensors
 
 
 def save(run: Run) -> Saved:
     """Views of the run's own tensors, not copies."""
-    weights, config = run.weights, run.config
+    weights, config, unreached = run.weights, run.config, set(run.unreached)
     state = mapped(run.engine.tensor, run.state)
     shared = export_state(unpack_state(state, config, weights.layout, **_local(run)), config)
     tensors = {}
     named = _names(weights.params, config)
     for param, theta, names in zip(weights.params, run.theta.views, named, strict=True):
-        own = tensors[param] = {"theta": as_shard(theta, param)}
+        reached = torch.tensor(param not in unreached)
+        own = tensors[param] = {"theta": as_shard(theta, param), "reached": reached}
         for name, exported, like_param in names:
             if (value := shared["state"].pop(exported, None)) is not None:
                 own[name] = as_shard(value, param) if like_param else value
@@ -43,18 +45,30 @@ def save(run: Run) -> Saved:
 def restore(run: Run, saved: Saved) -> None:
     """Fill a new run. A parameter that `saved` does not know keeps its fresh state."""
     weights, shared = run.weights, saved.shared
-    fresh, entries = save(run).tensors, dict(shared["state"])
+    tensors = save(run).tensors | saved.tensors
+    entries = dict(shared["state"])
     named = _names(weights.params, run.config)
     for param, theta, names in zip(weights.params, run.theta.views, named, strict=True):
-        own = saved.tensors.get(param, fresh[param])
+        own = tensors[param]
         theta.copy_(cut(own["theta"], param))
         for name, exported, like_param in names:
             if name in own and not (shared["frozen"] and name.startswith("tuner")):
                 entries[exported] = cut(own[name], param) if like_param else local(own[name])
+    # Checking and packing take several copies, for which the host has more room than a GPU.
+    like = [torch.empty(x.shape, dtype=x.dtype, device="cpu") for x in run.theta.views]
     backend = Backend(layout=tuple((tuple(p.shape),) for p in weights.params))
-    state, config = import_state({**shared, "state": entries}, run.theta.views, backend=backend)
-    run.state = mapped(run.engine.array, pack_state(state, config, weights.layout, **_local(run)))
+    state, config = import_state({**shared, "state": entries}, like, backend=backend)
+
+    def moved(x: Any) -> Any:
+        return run.engine.array(x.to(weights.device)) if isinstance(x, Tensor) else x
+
+    run.state = mapped(moved, pack_state(state, config, weights.layout, **_local(run)))
+    run.unreached = [p for p in weights.params if not tensors[p]["reached"]]
     run.hold(shared["holds_average"])
+
+
+def copied(tensors: Tensors) -> Tensors:
+    return {p: {name: x.clone() for name, x in own.items()} for p, own in tensors.items()}
 
 
 def _local(run: Run) -> dict[str, Any]:
@@ -62,7 +76,7 @@ def _local(run: Run) -> dict[str, Any]:
 
 
 def _names(params: list[Tensor], config: Config) -> list[list[tuple[str, str, bool]]]:
-    """Each parameter's arrays: its name for one, the core's, and whether it has its shape."""
+    """Each parameter's arrays: our name for one, the core's, and whether it has its shape."""
     counts: dict[str, int] = {}
     result = []
     for param in params:
@@ -79,10 +93,10 @@ def _names(params: list[Tensor], config: Config) -> list[list[tuple[str, str, bo
 
 @lru_cache(maxsize=256)
 def _fields(shape: tuple[int, ...], config: Config) -> list[tuple[str, int, bool]]:
-    """Ask the core what it keeps for a tensor, beside a scalar that shows which is which."""
-    state = init([torch.empty(shape, device="meta"), torch.empty((), device="meta")], config)
-    scalar = dict(vectors(init(torch.empty((), device="meta"), config)))
+    """Ask the core what it keeps for a tensor. A scalar has only the arrays shaped like θ."""
+    scalar = torch.empty((), device="meta")
+    alone = dict(vectors(init(scalar, config)))
     return [
-        (field, len(arrays) - len(scalar[field]), bool(scalar[field]))
-        for field, arrays in vectors(state)
+        (field, len(arrays) - len(alone[field]), bool(alone[field]))
+        for field, arrays in vectors(init([scalar.new_empty(shape), scalar], config))
     ]

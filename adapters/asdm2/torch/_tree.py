@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from torch import Tensor
+
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same tuples and named tuples, with `function` applied to all else."""
@@ -29,3 +31,14 @@ def vectors(tree: Any, path: str = "") -> Iterator[tuple[str, tuple[Any, ...]]]:
             yield from vectors(item, f"{path}.{name}")
     elif isinstance(tree, tuple):
         yield path[1:], tree
+
+
+def filled(tree: Any, tensors: Iterator[Tensor] | None) -> Any:
+    """The tree with other tensors. None leaves a mark for each, which can be filled in later."""
+
+    def fill(leaf: Any) -> Any:
+        if leaf is Tensor or isinstance(leaf, Tensor):
+            return Tensor if tensors is None else next(tensors)
+        return leaf
+
+    return mapped(fill, tree)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ._flat import Flat, Layout
+from ._refusals import check_setting
 from ._shards import Shards, is_sharded, local
 
 Groups = list[dict[str, Any]]
@@ -40,7 +41,12 @@ class Weights:
     """
 
     def __init__(self, groups: Groups, idle: Container[Tensor]) -> None:
-        trainable = [(i, p) for i, g in enumerate(groups) for p in g["params"] if p.requires_grad]
+        trainable = [
+            (i, p)
+            for i, group in enumerate(groups)
+            for p in dict.fromkeys(group["params"])  # a tied parameter may be listed twice
+            if p.requires_grad
+        ]
         _check_trainable([p for _, p in trainable])
         self.signature = signature(groups)
         self.device = trainable[0][1].device
@@ -57,6 +63,7 @@ class Weights:
         self._leaves = [params for _, params in leaves]
         self._owners = [(i, is_idle) for (_, i, is_idle, _), _ in leaves]
         self.params = [p for _, p in trainable]
+        self.size = sum(p.numel() for p in self.params)
         self.idle = [p for p in self.params if p in idle]
         self.layout: Layout = tuple(tuple(tuple(p.shape) for p in leaf) for leaf in self._leaves)
         self.shards = Shards(self._leaves) if sharded else None
@@ -78,6 +85,9 @@ class Weights:
 
     def drive(self, groups: Groups) -> tuple[list[Any], list[Any]]:
         """The multiplier and the weight decay of each leaf."""
+        for group in groups:
+            check_setting("lr", group["lr"])
+            check_setting("weight_decay", group["weight_decay"])
         return (
             [groups[i]["lr"] for i, _ in self._owners],
             [0.0 if is_idle else groups[i]["weight_decay"] for i, is_idle in self._owners],

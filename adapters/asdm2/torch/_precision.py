@@ -1,0 +1,43 @@
+"""Keeping autocast and TF32, which the user meant for the model, out of our matrix products."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import torch
+
+_backends: Any = torch.backends
+_MATMULS = (_backends.cuda.matmul, _backends.mkldnn.matmul)
+
+
+def no_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    """Suspend autocast, at next to no cost where it is off."""
+    if torch.is_autocast_enabled(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return nullcontext()
+
+
+def full_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """Matrix products keep the precision of their operands. Inverse roots diverge otherwise."""
+    stack = ExitStack()
+    stack.enter_context(no_autocast(device))
+    if any(x.fp32_precision not in ("ieee", "none") for x in _MATMULS):
+        stack.enter_context(_no_tf32())
+    return stack
+
+
+@contextmanager
+def _no_tf32() -> Iterator[None]:
+    """PyTorch has an old and a new switch for it, and raises where it finds them at odds."""
+    new = [x.fp32_precision for x in _MATMULS]
+    try:
+        old = torch.get_float32_matmul_precision()
+    except RuntimeError:
+        old = "highest"
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(old)
+        for backend, precision in zip(_MATMULS, new, strict=True):
+            backend.fp32_precision = precision

@@ -1,0 +1,101 @@
+"""Uses that cannot work. Each error gives the cause and the way out."""
+
+import inspect
+import math
+import warnings
+from numbers import Real
+from typing import Any
+
+from torch import Tensor
+
+EXAMPLE = """
+    for x, y in batches:
+        loss = optimizer.step(lambda: loss_function(model(x), y))
+"""
+_TRAINERS = (
+    "With a trainer, use its integration: asdm2.lightning, asdm2.transformers or asdm2.accelerate."
+)
+
+
+def no_closure() -> Exception:
+    return TypeError(
+        "ASDM2 evaluates the loss more than once on some steps, so step needs a closure that "
+        f"computes it, not gradients that were computed before:\n{EXAMPLE}\n{_TRAINERS}"
+    )
+
+
+def not_a_loss(loss: Any) -> Exception:
+    if not isinstance(loss, Tensor):
+        found = f"a {type(loss).__name__}"
+    elif loss.numel() != 1:
+        found = f"a tensor of shape {tuple(loss.shape)}"
+    else:
+        found = "a tensor with no graph"
+    return TypeError(
+        f"The closure left no gradient on the optimizer's parameters, and returned {found}. "
+        f"Return the loss as one number with its graph, or call backward in the closure:\n{EXAMPLE}"
+    )
+
+
+def changing_batch(change: float) -> Exception:
+    return ValueError(
+        f"Two calls of the closure at the same weights gave gradients that differ by {change:.1%}. "
+        "ASDM2 compares calls within a step, so all must see the same batch. Draw the batch, and "
+        f"anything from a generator of your own, outside the closure:\n{EXAMPLE}"
+    )
+
+
+def loss_scaling() -> Exception:
+    return ValueError(
+        "ASDM2 does not work with fp16 loss scaling (GradScaler), which allows one backward pass "
+        "a step. Use bf16, which needs no scaling: torch.autocast(device, dtype=torch.bfloat16), "
+        "or your trainer's bf16 setting."
+    )
+
+
+def check_setting(name: str, value: Any) -> None:
+    """A tensor's value is not read, which would wait for its device."""
+    if isinstance(value, Tensor):
+        valid = value.numel() == 1
+    else:
+        valid = (type(value) is float or isinstance(value, Real)) and 0 <= value < math.inf
+    if not valid:
+        raise ValueError(
+            f"A group's {name!r} must be a finite number, 0 or more, but it is {value!r}."
+        )
+
+
+def check_group(group: dict[str, Any]) -> None:
+    for name in ("lr", "weight_decay"):
+        check_setting(name, group[name])
+    if unused := sorted({"betas", "momentum", "eps", "maximize", "nesterov"} & set(group)):
+        raise ValueError(
+            f"ASDM2 would ignore a group's {unused}. A group can have 'lr', which multiplies the "
+            "tuned rate, and 'weight_decay'; the other settings are in Config."
+        )
+
+
+def check_caller() -> None:
+    """Trainers that accumulate hand over the last micro-batch alone, and nothing shows it."""
+    frame = inspect.currentframe()
+    callers: dict[str, Any] = {}
+    while frame := frame and frame.f_back:
+        if frame.f_code.co_name in ("step", "optimizer_step"):
+            caller = frame.f_locals.get("self")
+            callers |= {kind.__name__: caller for kind in type(caller).__mro__}
+    if any(getattr(caller, "replays_batches", False) for caller in callers.values()):
+        return
+    accelerated, module = callers.get("AcceleratedOptimizer"), callers.get("LightningModule")
+    if (accelerated and accelerated.gradient_state.num_steps > 1) or (
+        module is not None and module.trainer.accumulate_grad_batches > 1
+    ):
+        raise ValueError(
+            "Under gradient accumulation this trainer would show ASDM2 only the last micro-batch "
+            f"of each step. {_TRAINERS}"
+        )
+    if module is not None:
+        warnings.warn(
+            "ASDM2 repeats training_step on some batches, with its metrics and hooks. Derive the "
+            "module from asdm2.lightning.ASDM2Module to count each batch once.",
+            stacklevel=2,
+        )

@@ -1,0 +1,146 @@
+"""The core's arithmetic on tensors, writing its results over the old ones."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import array_api_compat.torch as xp
+import torch
+from torch import Tensor
+
+from asdm2core import Backend, averaged
+
+from ._precision import full_precision
+from ._programs import Compiler, Graphed, Program
+from ._tree import filled, flattened
+from ._weights import Weights
+
+# A CUDA graph keeps its temporaries for good, and larger models do not wait for launches anyway.
+LARGEST_GRAPHED = 2**24
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Backend(Backend):
+    device: torch.device
+
+    def quiet(self) -> AbstractContextManager[Any]:
+        """The core does all its arithmetic in this context, and no evaluation of the closure."""
+        return full_precision(self.device)
+
+
+class TorchEngine:
+    """Runs on any device. With a `compiler` it fuses each kind of step when it first meets it."""
+
+    def __init__(self, weights: Weights, compiler: Compiler | None) -> None:
+        self.compiler, self._device = compiler, weights.device
+        hooks = ("sum_across", "max_across", "whole", "share") if weights.shards else ()
+        self.backend: Backend = _Backend(
+            xp=xp,
+            layout=weights.layout,
+            compile=lambda function: partial(self._call, function),
+            device=weights.device,
+            **{name: getattr(weights.shards, name) for name in hooks},
+        )
+        self._graphs = (
+            weights.device.type == "cuda"
+            and not weights.shards
+            and self.backend.size() <= LARGEST_GRAPHED
+        )
+        self._programs: dict[Any, tuple[Program, list[Any]]] = {}
+        self._settings: dict[tuple[str, int], tuple[Any, Tensor]] = {}
+        self._average: tuple[Tensor, ...] = ()
+
+    def array(self, tensor: Any) -> Any:
+        return tensor
+
+    tensor = array
+
+    def setting(self, name: str, values: list[Any], neutral: float, like: Tensor) -> list[Any]:
+        """Numbers become tensors, since a program is compiled anew for each number in it."""
+        result = []
+        for i, value in enumerate(values):
+            known = self._settings.get((name, i))
+            if known is None and not isinstance(value, Tensor) and value == neutral:
+                result.append(neutral)
+                continue
+            last, holder = known or (None, like.new_empty(()))
+            if isinstance(value, Tensor):
+                holder.copy_(value.reshape(()))
+            elif isinstance(last, Tensor) or value != last:
+                holder.fill_(value)
+            self._settings[name, i] = value, holder
+            result.append(holder)
+        return result
+
+    def equal(self, a: Tensor, b: Tensor) -> bool:
+        """Whether two leaves are known to be equal. Asking a GPU would make the host wait."""
+        return a.is_cpu and torch.equal(_words(a), _words(b))
+
+    def averages_into(self, leaves: tuple[Tensor, ...]) -> bool:
+        """Have each step leave θ̄ there, while θ and the state are still in the cache."""
+        self._average = leaves
+        return True
+
+    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
+        moves = function.__name__ == "advance"
+        if moves:
+            args = (self._average, *args)
+        elif self.compiler is None:
+            return function(*args)
+        leaves = flattened(args, [])
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        key = function, *(Tensor if isinstance(x, Tensor) else x for x in leaves)
+        if (known := self._programs.get(key)) is None:
+            known = self._programs[key] = self._program(function, args, tensors, moves)
+        program, form = known
+        outputs = program(*tensors)
+        result = filled(form[0], iter(outputs))
+        return (args[1], args[2], result) if moves else result
+
+    def _program(
+        self, function: Callable[..., Any], args: Any, tensors: list[Tensor], moves: bool
+    ) -> tuple[Program, list[Any]]:
+        """A function from tensors to tensors, and a place where it notes its result's form."""
+        hollow, form = filled(args, None), [None]
+
+        def plain(*inputs: Tensor) -> list[Tensor]:
+            arguments = filled(hollow, iter(inputs))
+            result = _in_place(function, *arguments) if moves else function(*arguments)
+            form[0] = filled(result, None)
+            return [x for x in flattened((result,), []) if isinstance(x, Tensor)]
+
+        program: Program = plain
+        # New inverse roots are rare, all matrix products, and slow to compile.
+        if self.compiler and not any(getattr(x, "refresh", False) for x in args):
+            program = self.compiler(program, tensors)
+        if moves and self._graphs:
+            program = Graphed(program)
+        return program, form
+
+
+def _in_place(
+    advance: Callable[..., Any], average: tuple[Tensor, ...], theta: Any, state: Any, *rest: Any
+) -> Any:
+    """Fresh outputs would cost page faults, and several times as much as the arithmetic."""
+    new_theta, new_state, info = advance(theta, state, *rest)
+    old, new = flattened((theta, state), []), flattened((new_theta, new_state), [])
+    if average:
+        old, new = [*old, *average], [*new, *averaged(new_theta, new_state, backend=rest[-1])]
+    # A result that is itself an input must be read before anything is overwritten.
+    inputs = set(map(id, old))
+    info = type(info)(*(x.clone() if id(x) in inputs else x for x in info))
+    pairs = [
+        (target, source.clone() if id(source) in inputs else source)
+        for target, source in zip(old, new, strict=True)
+        if source is not target
+    ]
+    for target, source in pairs:
+        target.copy_(source)
+    return info
+
+
+def _words(leaf: Tensor) -> Tensor:
+    """`torch.equal` is not vectorized, so it goes as much faster as the entries are wider."""
+    return leaf.view(torch.int64) if leaf.nbytes and leaf.nbytes % 8 == 0 else leaf

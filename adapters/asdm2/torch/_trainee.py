@@ -1,0 +1,162 @@
+"""A model in training: its run, kept in step with parameters that come, go and change."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from asdm2core import Config, Info
+
+from ._closure import Closure, Replay, evaluate
+from ._engines import first_compiled_step
+from ._modules import Modules
+from ._passes import Findings, Passes
+from ._programs import Compiler
+from ._run import Run
+from ._saving import Saved, copied, restore, save
+from ._weights import Groups, Weights, signature
+
+
+class Trainee:
+    """All that the optimizer keeps. Call its methods with gradients disabled.
+
+    The run is made at the first step, because trainers move, wrap and shard a model after they
+    have been given its optimizer.
+    """
+
+    def __init__(
+        self, module: nn.Module | None, config: Config, exact: bool, compile: bool | None
+    ) -> None:
+        self.module, self.config, self.compile = module, config, compile
+        self.may_be_exact, self.findings = exact, Findings(exact)
+        self.compiler = Compiler(insist=bool(compile))
+        self.run: Run | None = None
+        self.repeating = False
+        self._modules: Modules | None = None
+        # State outside the run: of parameters that are frozen now, or all of it after unpickling.
+        self._parked: Saved | None = None
+
+    def step(self, closure: Closure, groups: Groups, average: bool) -> tuple[Any, Info]:
+        run = self.current(groups)
+        if self._modules is None:
+            self._modules = Modules(self.module, run.weights.params)
+        modules, params = self._modules, run.weights.params
+        self._choose_engine(run)
+        run.adopt_edits()
+        modules.buffers.begin()
+        repeats = run.measures() or not self.findings.repeatable
+        replay = Replay(closure, params, modules) if repeats else None
+        try:
+            run.place(run.theta)
+            modules.expose_weights()
+            loss = evaluate(closure, params)
+            if run.unreached:
+                run = self._regrouped(run, groups)
+            run.gradient.read(run.weights.gradients())
+            if replay is None:
+                info = run.step(groups, average)
+            else:
+                self.repeating = True
+                info = Passes(run, modules, replay, self.findings, loss).step(groups, average)
+            modules.buffers.end(info)
+        except BaseException:
+            modules.buffers.rewind()
+            raise
+        finally:
+            self.repeating = False
+            self._show(run)
+        return loss, info
+
+    def hold(self, groups: Groups, average: bool) -> None:
+        """Put θ̄, or else θ, into the model."""
+        if self.run or self._parked:
+            run = self.run or self.current(groups)
+            run.adopt_edits()
+            run.hold(average)
+            self._show(run)
+
+    def _show(self, run: Run) -> None:
+        run.place(run.held)
+        torch.clear_autocast_cache()
+        if self._modules:
+            self._modules.expose_weights()
+
+    def _choose_engine(self, run: Run) -> None:
+        due = run.state.calls >= first_compiled_step(run.weights, self.compile)
+        run.compile_with(self.compiler if due and self.compiler.works else None)
+
+    def _regrouped(self, run: Run, groups: Groups) -> Run:
+        """The run, with leaves of their own for just the parameters that have had no gradient."""
+        run.unreached = [p for p in run.unreached if p.grad is None]
+        if set(run.unreached) != set(run.weights.idle):
+            run = self._install(self.saved(), groups, set(run.unreached))
+            self._choose_engine(run)
+        return run
+
+    def current(self, groups: Groups) -> Run:
+        """The run for the parameters as they are now."""
+        if self.run is not None and self.run.weights.signature == signature(groups):
+            return self.run
+        self._modules = None
+        return self._install(self.saved(), groups, set())
+
+    def _install(self, saved: Saved | None, groups: Groups, idle: set[Tensor]) -> Run:
+        """Replace the run, or raise and leave all as it was."""
+        config = Config(**saved.shared["config"]) if saved else self.config
+        run, parked = Run(Weights(groups, idle), config), None
+        if saved:
+            listed = {p for group in groups for p in group["params"]}
+            fitting = {
+                p: own
+                for p, own in saved.tensors.items()
+                if p in listed and own["theta"].shape == p.shape
+            }
+            restore(run, Saved(saved.shared, fitting))
+            frozen = {p: own for p, own in fitting.items() if not p.requires_grad}
+            parked = Saved(saved.shared, copied(frozen))
+        self.run, self._parked, self.config = run, parked, config
+        return run
+
+    def saved(self) -> Saved | None:
+        """All state, as views. None before the first step."""
+        if self.run is None:
+            return self._parked
+        shared, tensors = save(self.run)
+        return Saved(shared, (self._parked.tensors if self._parked else {}) | tensors)
+
+    def checkpoint(self, groups: Groups) -> Saved:
+        """A copy of all state. Each trainable parameter has some, even before its first step."""
+        saved = self.saved()
+        if saved is None:
+            saved = save(Run(Weights(groups, ()), self.config))
+        else:
+            trainable = (p for group in groups for p in group["params"] if p.requires_grad)
+            if any(p not in saved.tensors for p in trainable):
+                self.current(groups)
+                return self.checkpoint(groups)
+            saved = Saved(saved.shared, copied(saved.tensors))
+        return Saved(saved.shared | {"exact": self.findings.exact}, saved.tensors)
+
+    def load(self, saved: Saved, groups: Groups) -> None:
+        if saved.shared["state"]["calls"]:
+            self._install(saved, groups, set())
+        else:
+            self.config = Config(**saved.shared["config"])
+            self.run = self._parked = None
+        self._modules = None
+        self.findings.exact = self.may_be_exact and saved.shared["exact"]
+
+    def set_clip_norm(self, limit: float | None) -> None:
+        self.config = replace(self.config, clip_norm=limit)
+        if self.run:
+            self.run.config = self.config
+        elif self._parked:
+            self._parked.shared["config"]["clip_norm"] = self.config.clip_norm
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Programs and views survive neither pickling nor `deepcopy`."""
+        with torch.no_grad():
+            saved = self.saved()
+            parked = saved and Saved(saved.shared, copied(saved.tensors))
+        return vars(self) | {"run": None, "_modules": None, "_parked": parked}

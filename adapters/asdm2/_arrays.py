@@ -1,0 +1,234 @@
+"""The optimizer for array libraries without autodiff. `asdm2.numpy` and `asdm2.cupy` bind it."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter, length_hint
+from typing import Any, ClassVar
+
+import asdm2core as core
+from asdm2core import Config, Info
+from asdm2core._checkpoint import _converted
+from asdm2core._checks import per_leaf
+from asdm2core._compat import Array, Vector, array_namespace
+
+from . import _archive, _fit
+from ._buckets import Buckets
+from ._tree import Tree
+
+_signature = attrgetter("__class__", "shape", "dtype")
+
+
+class ArrayOptimizer:
+    """ASDM2 for gradients that you compute yourself. It keeps its own copy of the parameters.
+
+    Args:
+        theta: The start: an array, or lists, tuples and dicts of arrays, nested at will.
+        config: By default `Config()`.
+        multiplier: Scales the steps of some arrays. It is shaped like `theta`, with a number for
+            each array or for a whole container; 0 holds an array still.
+        weight_decay: Likewise, in place of `config.weight_decay`.
+
+    Attributes:
+        config: The settings in use. Loading a checkpoint replaces them with its own.
+        info: What the last step used, or None before the first.
+    """
+
+    _library: ClassVar[str]
+    _array_types: ClassVar[tuple[type, ...]]
+    _to_host: ClassVar[Callable[[Array], Any]]  # a NumPy copy
+    _bucket_size: ClassVar[int]
+
+    def __init__(
+        self,
+        theta: Any,
+        config: Config | None = None,
+        *,
+        multiplier: Any = 1.0,
+        weight_decay: Any = None,
+    ) -> None:
+        self.config = Config() if config is None else config
+        self.info: Info | None = None
+        self._tree = Tree(theta)
+        arrays = self._tree.leaves(theta, "theta")
+        if not arrays:
+            raise ValueError("theta is empty. Pass at least one array.")
+        self._shapes = [getattr(x, "shape", ()) for x in arrays]
+        self._accepted: list[Any] = []
+        self._check(arrays, "The caller")
+
+        multipliers = per_leaf(
+            "multiplier", self._tree.spread(multiplier, "multiplier"), len(arrays)
+        )
+        decays = self._tree.spread(weight_decay, "weight_decay")
+        own_decays = per_leaf("weight_decay", [x or 0.0 for x in decays], len(arrays))
+        keys = [
+            (str(x.dtype), float(k), given is None, float(decay))
+            for x, k, given, decay in zip(arrays, multipliers, decays, own_decays, strict=True)
+        ]
+        self._buckets = Buckets(self._shapes, keys, self._bucket_size)
+        self._theta = self._buckets.pack(arrays)
+        self._state = core.init(self._theta, self.config, backend=self._backend)
+
+    @property
+    def params(self) -> Any:
+        """θ̄, the answer, as new arrays in the containers of `theta`."""
+        return self._unpacked(core.averaged(self._theta, self._state, backend=self._backend))
+
+    @property
+    def iterate(self) -> Any:
+        """A copy of θ, the noisier point that `params` averages."""
+        xp = self._backend.xp
+        return self._unpacked(tuple(xp.asarray(x, copy=True) for x in self._theta))
+
+    @property
+    def steps(self) -> int:
+        """The number of calls of `step`, skipped ones included."""
+        return int(self._state.calls)
+
+    def step(
+        self,
+        grad: Callable[[Any], Any],
+        hvp: Callable[[Any, Any], Any] | None = None,
+        *,
+        multiplier: Any = 1.0,
+    ) -> Info:
+        """Take one step on one minibatch. If anything raises, nothing has changed.
+
+        Args:
+            grad: Gives the gradient at a point shaped like `theta`, which it must not change. It
+                may be called several times, and must use the same batch and random draws.
+            hvp: `hvp(point, v)` gives the Hessian times v, for the paper's presets. By default a
+                difference of `grad` does.
+            multiplier: Scales this step, for a schedule.
+        """
+        if not callable(grad):
+            raise TypeError(
+                f"grad must be a function of the parameters, not a {type(grad).__name__}: ASDM2 "
+                "also needs gradients at other points. Pass `lambda p: gradient(p, batch)`."
+            )
+        (scale,), keys = per_leaf("multiplier", [multiplier], 1), self._buckets.keys
+        self._theta, self._state, info = core.step(
+            self._theta,
+            self._state,
+            self.config,
+            grad=self._on_buckets(grad, "grad"),
+            hvp=None if hvp is None else self._on_buckets(hvp, "hvp"),
+            multiplier=[scale * k for _, k, _, _ in keys],
+            weight_decay=[self.config.weight_decay if usual else x for _, _, usual, x in keys],
+            backend=self._backend,
+        )
+        self.info = info
+        return info
+
+    def fit(
+        self,
+        loss_and_grad: Callable[[Any, Any], tuple[Any, Any]],
+        batches: Iterable[Any],
+        *,
+        callback: Callable[[Any, Any], Any] | None = None,
+        schedule: Callable[[int], float] | None = None,
+        progress: bool = True,
+    ) -> _fit.History:
+        """Take one step for each batch.
+
+        Args:
+            loss_and_grad: `loss_and_grad(point, batch)` gives the loss and its gradient.
+            batches: Anything iterable; its items go to `loss_and_grad` as they are.
+            callback: `callback(optimizer, loss)` runs after each step. A true result stops.
+            schedule: Gives a step's multiplier from `steps`.
+            progress: Whether to show a progress bar, which needs tqdm.
+        """
+        history, run = _fit.History([], []), _fit.steps(self, loss_and_grad, batches, schedule)
+        for loss, info in _fit.with_bar(run, length_hint(batches) or None) if progress else run:
+            history.losses.append(loss)
+            history.infos.append(info)
+            if callback is not None and callback(self, loss):
+                break
+        return history
+
+    def freeze(self) -> None:
+        """Stop tuning: later steps keep the last β and λ, and cost one gradient."""
+        self._state = core.freeze(self._state)
+
+    def state_dict(self) -> dict[str, Any]:
+        """What `export_state` gives, and θ by name under "theta", all copied to NumPy."""
+        exported = core.export_state(
+            self._buckets.unpack_state(self._state, self.config), self.config
+        )
+        exported["theta"] = dict(
+            zip(self._tree.names, self._buckets.unpack(self._theta), strict=True)
+        )
+        to_host = type(self)._to_host
+        for section in _archive.SECTIONS:
+            exported[section] = {
+                name: to_host(x) if isinstance(x, self._array_types) else x
+                for name, x in exported[section].items()
+            }
+        return exported
+
+    def load_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
+        """Take over θ, the state and the configuration. A misfit raises and changes nothing."""
+        names, saved = self._tree.names, checkpoint.get("theta")
+        if not isinstance(saved, Mapping):
+            raise ValueError("The checkpoint has no 'theta'. Pass the dict that state_dict gave.")
+        if odd := sorted(set(saved) ^ set(names)):
+            raise ValueError(
+                f"{odd[0]} is in only one of the checkpoint and this optimizer. Build the "
+                "optimizer from parameters like those that were saved."
+            )
+        likes = zip(names, self._buckets.unpack(self._theta), strict=True)
+        theta = [_converted(self._backend.xp, name, saved[name], like) for name, like in likes]
+        # A dict may have been filled in another order when the checkpoint was made.
+        places = {name: i for i, name in enumerate(names)}
+        holds = [places[name] for name in saved]
+        state, config = core.import_state(checkpoint, [theta[i] for i in holds])
+        state = self._buckets.pack_state(state, config, holds)
+        self._theta, self._state, self.config = self._buckets.pack(theta), state, config
+        self.info = None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `state_dict` as an .npz file. An old file stays until the new one is whole."""
+        _archive.write(self.state_dict(), path)
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Resume from a file that `save` wrote, in NumPy or CuPy."""
+        self.load_state_dict(_archive.read(path))
+
+    @property
+    def _backend(self) -> core.Backend:
+        # Not stored: a module would keep the optimizer from being copied or pickled.
+        return core.Backend(xp=array_namespace(self._theta[0]), layout=self._buckets.layout)
+
+    def _unpacked(self, buckets: Vector) -> Any:
+        return self._tree.build(self._buckets.unpack(buckets))
+
+    def _on_buckets(self, function: Callable[..., Any], name: str) -> Callable[..., Vector]:
+        def packed(*points: Vector) -> Vector:
+            arrays = self._tree.leaves(function(*map(self._unpacked, points)), name)
+            self._check(arrays, name)
+            return self._buckets.pack(arrays)
+
+        return packed
+
+    def _check(self, arrays: list[Any], source: str) -> None:
+        """Packing would hide a wrong shape or dtype from the core's own checks."""
+        usual = all(issubclass(kind, self._array_types) for kind in set(map(type, arrays)))
+        if usual and list(map(_signature, arrays)) == self._accepted:
+            return
+        for name, x, shape in zip(self._tree.names, arrays, self._shapes, strict=True):
+            if not isinstance(x, self._array_types):
+                kind = f"{type(x).__module__.partition('.')[0]}.{type(x).__name__}"
+                raise TypeError(
+                    f"{source} gave a {kind} for {name}. Convert it with {self._library}.asarray, "
+                    "or use the adapter for its library."
+                )
+            if x.shape != shape:
+                raise ValueError(
+                    f"{source} gave shape {x.shape} for {name}, which has shape {shape}. Give an "
+                    "array of the parameter's own shape."
+                )
+            if not array_namespace(x).isdtype(x.dtype, "real floating"):
+                raise TypeError(
+                    f"{source} gave dtype {x.dtype} for {name}. Cast it to float32 or float64."
+                )
+        self._accepted = list(map(_signature, arrays))

@@ -1,0 +1,73 @@
+"""The problems of the golden traces. To add one, add an entry and run `python -m tests.oracle`.
+
+JAX compiles once for each pair of a config and a model, so cases share them where they can.
+"""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from asdm2core import Config
+
+MATRICES = [(3, 4), (4,), (4, 2), (2,)]
+FOLDED = [(2, 2, 3), (1, 3), (3,), ()]  # a kernel, a row, a vector and a scalar
+
+
+def problem(config, model, shapes, *, products="exact", steps=40, scales=None, start=0.5):
+    """A noisy regression. `scales` maps a step to the factor of the loss from there on."""
+    # RandomState's stream is frozen across NumPy versions, and Generator's is not.
+    rng = np.random.RandomState(0)
+    sizes = [int(np.prod(shape)) for shape in shapes]
+    if model == "network":
+        inputs, outputs = sizes[0] // sizes[1], (sizes[3],)
+    else:
+        inputs, outputs = shapes[0][0], shapes[0][1:]
+    x = rng.standard_normal((32, inputs))
+    y = np.tanh(x @ rng.standard_normal((inputs, *outputs)))
+    y += 0.2 * rng.standard_normal(y.shape)
+    return {
+        "config": asdict(config),
+        "model": model,
+        "products": products,
+        "steps": steps,
+        "batch_size": 8,
+        "loss_scales": {str(step): str(scale) for step, scale in (scales or {}).items()},
+        "theta": [np.round(start * rng.standard_normal(shape), 3).tolist() for shape in shapes],
+        "x": x.round(3).tolist(),
+        "y": y.round(3).tolist(),
+    }
+
+
+paper = Config.paper
+EAGER = {"delta": 0.05, "rho": 0.99, "t0": 5}
+EXTRAS = {"nesterov": True, "weight_decay": 0.05, "clip_norm": 0.8, **EAGER}
+NAN = float("nan")
+
+CASES = {
+    "b_plain": problem(paper("b"), "network", MATRICES),
+    "n_plain": problem(paper("n"), "network", FOLDED),
+    "b_guards": problem(
+        paper("b", c=100.0, lambda_min=0.7, **EAGER), "network", FOLDED, products="differences"
+    ),
+    "n_guards": problem(paper("n", c=3.0, **EAGER), "network", MATRICES, products="differences"),
+    "b_extras": problem(paper("b", max_step_size=0.2, **EXTRAS), "network", MATRICES),
+    "n_extras": problem(paper("n", max_step_size=0.04, **EXTRAS), "network", FOLDED),
+    "b_short_memory": problem(paper("b", c=0.5, delta=0.3, t0=6), "square", [(4,)], steps=30),
+    "n_no_averaging": problem(
+        paper("n", delta=0.5, t0=3, max_step_size=0.05, c=300.0), "square", [(4,)], start=4.0, steps=20
+    ),
+    "b_far_start": problem(paper("b"), "soft", [(4,)], start=8.0, steps=6),
+    "n_no_curvature": problem(paper("n"), "absolute", [(3, 2)], steps=15),
+    "b_tiny_loss": problem(paper("b"), "network", MATRICES, scales={1: 1e-25}, steps=15),
+    "n_huge_loss": problem(paper("n"), "network", FOLDED, scales={1: 1e20}, steps=15),
+    "b_loss_grows": problem(paper("b"), "network", MATRICES, scales={15: 1e6}, steps=25),
+    "n_bad_batches": problem(
+        paper("n"),
+        "network",
+        FOLDED,
+        scales={1: 0, 2: NAN, 3: 1, 5: 0, 6: 1, 8: NAN, 9: 1, 17: 1e20, 18: 1, 20: 0, 21: 1},
+        steps=25,
+    ),
+    "b_restart": problem(paper("b"), "network", MATRICES, scales={14: 1e12}, steps=30),
+    "n_bad_first_batch": problem(paper("n"), "network", FOLDED, scales={1: 1e12, 2: 1}, steps=20),
+}

@@ -1,0 +1,138 @@
+"""The stages that every configuration shares. Tuners and normalizers plug in by name."""
+
+from collections import Counter
+from types import SimpleNamespace
+
+import numpy as np
+from numpy.linalg import norm
+
+from .hypergradient import Hypergradient
+from .normalizers import Bare, Diagonal
+
+# A normalizer is made from the run. It has `update(g, w)`, and is called to apply s to a vector.
+NORMALIZERS = {"none": Bare, "diagonal": Diagonal}
+# A tuner is made from the run. `measures()` says whether this call measures, `adjust(now)` sets
+# the run's beta, lam, gamma and mu before the move, and `carry(now)` follows the move.
+TUNERS = {"hypergradient": Hypergradient}
+
+
+class Run:
+    """One run. `events` counts how often each guard has acted."""
+
+    def __init__(self, theta, config):
+        self.config = SimpleNamespace(**config)
+        self.shapes = [p.shape for p in theta]
+        self.theta = np.concatenate([p.ravel() for p in theta])
+        self.theta_bar = self.theta.copy()
+        self.m = np.zeros_like(self.theta)
+        self.beta, self.lam, self.gamma, self.mu = 0.0, 0.5, 1.0, 0.99
+        self.calls = 0  # skipped steps too
+        self.t = 0  # steps taken since the start or the last restart
+        self.unit, self.peak, self.outliers = 1.0, 0.0, 0
+        self.events = Counter()
+        self.s = NORMALIZERS[config["normalizer"]](self)
+        self.tuner = TUNERS[config["tuner"]](self)
+
+    def split(self, vector):
+        """A flat vector as arrays of the parameters' shapes."""
+        edges = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes])[:-1]
+        return [
+            x.reshape(shape) for x, shape in zip(np.split(vector, edges), self.shapes, strict=True)
+        ]
+
+    def step(self, gradient, product=None):
+        """One step with `gradient(theta)` and `product(theta, v)`, or differences without it."""
+        config = self.config
+        self.calls += 1
+        measured = self.tuner.measures()
+        raw = gradient(self.theta)
+        verdict = self.admit(raw)
+        if verdict != "step":
+            return self.info(np.zeros_like(raw), measured, skipped=verdict == "skip")
+        self.t += 1
+
+        def hessian_times(v):
+            if product is not None:
+                return product(self.theta, v) / self.unit
+            if not v.any():
+                return np.zeros_like(v)
+            e = config.difference / np.abs(v).max()
+            return (gradient(self.theta + e * v) - raw) / e / self.unit
+
+        g = raw / self.unit
+        clip = 1.0
+        if config.clip_norm is not None and norm(raw) > config.clip_norm:
+            self.events["gradient clipped"] += 1
+            clip = config.clip_norm / norm(raw)
+        w = config.rho * (1 - config.rho ** (self.t - 1)) / (1 - config.rho**self.t)  # (26)
+        self.s.update(clip * g, w)
+        sg = self.s(clip * g)
+        decay = config.weight_decay / self.beta_unit()
+        now = SimpleNamespace(
+            g=g,
+            g_bar=gradient(self.theta_bar) / self.unit if measured else None,
+            hessian_times=hessian_times,
+            clip=clip,
+            w=w,
+            sg=sg,
+            decay=decay,
+            d=sg + decay * self.theta,
+            m_before=self.m,
+            phi_before=self.theta - self.theta_bar,
+        )
+        self.tuner.adjust(now)
+
+        self.theta_bar = self.mu * self.theta_bar + (1 - self.mu) * self.theta  # (8)
+        self.m = self.lam * self.m - self.beta * now.d  # (2)
+        if config.nesterov:
+            self.theta = self.theta + self.lam * self.m - self.beta * now.d
+        else:
+            self.theta = self.theta + self.m
+        self.tuner.carry(now)
+        return self.info(g, measured, skipped=False)
+
+    def admit(self, g):
+        """Choose the gradient's unit, and say whether to "step", "wait" or "skip"."""
+        largest = np.abs(g).max()
+        if not np.isfinite(largest):
+            self.events["not finite"] += 1
+            self.outliers += 1
+            return "skip"
+        if self.t == 0 and largest == 0:
+            self.events["no gradient yet"] += 1
+            self.outliers = 0
+            return "wait"
+        size = norm(g / self.unit) ** 2
+        too_large, too_small = size > 1e16 * self.peak, size < 1e-16 * self.peak
+        lost = self.outliers >= 3 and largest > 0 and (too_large or too_small)
+        if self.t == 0 or lost:
+            self.unit = 1.0 if 1e-4 <= largest <= 1e4 else largest
+            self.events["restart"] += self.t > 0
+            self.events["new unit"] += self.unit != 1
+            self.t, self.peak, self.outliers = 0, norm(g / self.unit) ** 2, 0
+            return "step"
+        if too_large:
+            self.events["spike"] += 1
+            self.outliers += 1
+            return "skip"
+        self.outliers = self.outliers + 1 if too_small and self.t <= self.config.t0 else 0
+        self.peak = max(self.peak, size)
+        return "step"
+
+    def beta_unit(self):
+        """Without a normalizer, s g is in the gradient's unit, and β is held times that."""
+        return self.unit if self.config.normalizer == "none" else 1.0
+
+    def info(self, g, measured, skipped):
+        rate = self.beta / (1 - self.lam)
+        if self.config.normalizer == "none":
+            rate *= np.sqrt(np.mean(g * g))
+        return SimpleNamespace(
+            step_size=self.beta / self.beta_unit(),
+            momentum=self.lam,
+            discount=self.gamma,
+            averaging=self.mu,
+            rate=rate,
+            measured=measured,
+            skipped=skipped,
+        )

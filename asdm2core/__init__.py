@@ -12,7 +12,8 @@ array([1., 1., 1.])
 from ._backend import Backend
 from ._checkpoint import export_state, import_state
 from ._config import Config
-from ._packing import pack, pack_state, unpack, unpack_state
+from ._packing import map_state, pack, pack_state, unpack, unpack_state
+from ._schedule import measures
 from ._state import Info, State, averaged, freeze, init
 from ._step import step
 
@@ -26,6 +27,8 @@ __all__ = [
     "freeze",
     "import_state",
     "init",
+    "map_state",
+    "measures",
     "pack",
     "pack_state",
     "step",

@@ -1,9 +1,10 @@
 """What an adapter may tell the core about its framework, and the sums that go through it."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, TypeVar
 
 from ._compat import Array, Layout, Namespace, Vector, array_namespace
@@ -20,6 +21,10 @@ def _same_leaf(index: int, leaf: Array) -> Array:
     return leaf
 
 
+def _fold(body: Callable[[T, Any], T], value: T, numbers: Sequence[float]) -> T:
+    return reduce(body, numbers, value)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Backend:
     """Optional hooks for `init`, `step`, `averaged` and the checkpoint functions.
@@ -30,6 +35,8 @@ class Backend:
             By default each leaf is one tensor. With shards, it describes the whole leaves.
         cond: `cond(predicate, if_true, if_false)` for a traced predicate, like `jax.lax.cond`.
             By default both sides are computed.
+        fold: `fold(body, value, numbers)` does `value = body(value, x)` for each x. A traced
+            loop compiles the body once.
         compile: Applied, at each call, to the pure functions that hold a step's arithmetic.
             `advance` is the last thing that a step does, and the only one that makes new state.
         sum_across: Adds a scalar over the processes that hold shards of θ.
@@ -41,6 +48,7 @@ class Backend:
     xp: Namespace = None
     layout: Layout = ()
     cond: Callable[[Array, Callable[[], Any], Callable[[], Any]], Any] | None = None
+    fold: Callable[[Callable[[Any, Any], Any], Any, Sequence[float]], Any] = _fold
     compile: Callable[[Callable[..., Any]], Callable[..., Any]] = _unchanged
     sum_across: Callable[[Array], Array] = _unchanged
     max_across: Callable[[Array], Array] = _unchanged

@@ -102,7 +102,7 @@ def _map_named(function: Callable[[str, Any], Any], tree: Any, path: str = "") -
 
 
 def _is_scalar(name: str) -> bool:
-    return not name[-1].isdigit()
+    return not name.rpartition(".")[2].isdigit()
 
 
 def _number(xp: Namespace, value: Any) -> bool | int | float:

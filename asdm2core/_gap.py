@@ -24,8 +24,8 @@ class Reading(NamedTuple):
 
 
 def read(g: Vector, g_bar: Vector, state: State, backend: Backend) -> Reading:
-    unit = state.gauge.unit
-    g, g_bar = (tuple(x / unit for x in v) for v in (g, g_bar))
+    shrink = 1 / state.gauge.unit
+    g, g_bar = (tuple(x * shrink for x in v) for v in (g, g_bar))
     slope = backend.dot(g_bar, state.phi)
     size2 = backend.dot(g_bar, g_bar) + backend.dot(g, g)
     return Reading(-slope, backend.dot(g, state.phi) - slope, size2)

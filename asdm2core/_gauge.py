@@ -38,7 +38,9 @@ def admit(
         lambda: _first_unit(g, state, config, backend),
         lambda: (old.unit, xp.zeros_like(state.t, dtype=xp.bool)),
     )
-    norm2 = backend.total((x / unit) ** 2 for x in g)
+    # XLA gives a division a pass and a buffer of its own, but fuses a product into each reader.
+    shrink = 1 / unit
+    norm2 = backend.total((x * shrink) ** 2 for x in g)
     # Written so that NaN fails. Until a gradient is seen there is no peak to compare with.
     waiting = (state.t == 0) | fresh
     fits = xp.where(waiting, xp.isfinite(norm2), norm2 / SPIKE <= old.peak)
@@ -60,8 +62,9 @@ def admit(
         floor = float(xp.finfo(unit.dtype).smallest_normal)
         next_unit = at_least(xp, next_unit * xp.sqrt(drift), floor)
     peak = xp.where(live & fresh, norm2, at_least(xp, old.peak, norm2))
+    shrink = 1 / unit
     return Admitted(
-        g=tuple(xp.where(live, x / unit, 0.0) for x in g),
+        g=tuple(xp.where(live, x * shrink, 0.0) for x in g),
         norm2=norm2,
         gauge=Gauge(next_unit, peak, outliers),
         unit=unit,

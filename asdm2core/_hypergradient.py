@@ -34,9 +34,8 @@ class Adjusted(NamedTuple):
 def usable(products: Products, unit: Array, backend: Backend) -> Array:
     """Whether all are finite, their squares included."""
     triples = zip(products.g_bar, products.h_a_beta, products.h_a_lambda, strict=True)
-    squares = backend.total(
-        (x / unit) ** 2 + (y / unit) ** 2 + (z / unit) ** 2 for x, y, z in triples
-    )
+    k = 1 / unit
+    squares = backend.total((x * k) ** 2 + (y * k) ** 2 + (z * k) ** 2 for x, y, z in triples)
     return backend.xp.isfinite(squares + products.start)
 
 
@@ -65,7 +64,7 @@ def adjust(
     by_beta, by_lambda = tuner.by_step_size, tuner.by_momentum
 
     # Lines 5-7.
-    r = normalized.s(tuple(x / admitted.unit for x in products.g_bar))
+    r = normalized.s(tuple(x * (1 / admitted.unit) for x in products.g_bar))
     q_beta, q_lambda = (
         backend.total(x * (c + b) for x, c, b in zip(r, by.c, by.b, strict=True))
         for by in (by_beta, by_lambda)
@@ -181,7 +180,7 @@ def _start_up(
 
 def _clipped(h_a: Vector, admitted: Admitted, clip: Any, backend: Backend) -> Vector:
     """The derivative of the clipped gradient along a: a clip leaves only a change of direction."""
-    h_a = tuple(x / admitted.unit for x in h_a)
+    h_a = tuple(x * (1 / admitted.unit) for x in h_a)
     if isinstance(clip, float):
         return h_a
     xp = backend.xp

@@ -65,7 +65,7 @@ def normalize(
     )
     roots = backend.branch(
         plan.refresh,
-        lambda: refreshed_roots(xp, Factors(seen, covariances, old.roots), admitted.live),
+        lambda: refreshed_roots(Factors(seen, covariances, old.roots), admitted.live, backend),
         lambda: old.roots,
     )
     s = Normalizer((), Factors(seen, covariances, roots), runs, config.eps, backend)

@@ -6,6 +6,7 @@ of one shape are whitened as a stack, so it pays to sort tensors by shape.
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import groupby, islice
 from typing import Any
 
 from ._blocks import runs_of
@@ -17,7 +18,7 @@ from ._state import Hypergradients, Sensitivity, State
 def pack(tensors: Sequence[Array], layout: Layout) -> Vector:
     """One new flat array for each leaf of the layout."""
     xp, remaining = array_namespace(tensors[0]), iter(tensors)
-    return tuple(xp.concat([xp.reshape(next(remaining), (-1,)) for _ in leaf]) for leaf in layout)
+    return tuple(xp.concat(list(islice(remaining, len(leaf))), axis=None) for leaf in layout)
 
 
 def unpack(leaves: Sequence[Array], layout: Layout) -> Vector:
@@ -25,20 +26,29 @@ def unpack(leaves: Sequence[Array], layout: Layout) -> Vector:
     xp, tensors = array_namespace(leaves[0]), []
     for leaf, shapes in zip(leaves, layout, strict=True):
         flat, start = xp.reshape(leaf, (-1,)), 0
-        for shape in shapes:
-            stop = start + math.prod(shape)
-            tensors.append(xp.reshape(flat[start:stop], shape))
+        for shape, group in groupby(shapes):
+            count = len(list(group))
+            stop = start + count * math.prod(shape)
+            if count > 8 and shape:  # one call for many; NumPy would unstack 0-d into scalars
+                tensors += xp.unstack(xp.reshape(flat[start:stop], (count, *shape)))
+            else:
+                size = math.prod(shape)
+                cuts = (flat[start + i * size : start + (i + 1) * size] for i in range(count))
+                tensors += [xp.reshape(cut, shape) for cut in cuts]
             start = stop
     return tuple(tensors)
 
 
-def unpack_state(state: State, config: Config, layout: Layout) -> State:
-    """The state that the same run would have with each tensor as a leaf of its own."""
+def unpack_state(state: State, config: Config, layout: Layout, shards: Layout = ()) -> State:
+    """The state that the same run would have with each tensor as a leaf of its own.
+
+    Where θ is sharded, `layout` has the whole shapes and `shards` those that this process holds.
+    """
 
     def vector(leaves: Vector) -> Vector:
         return tuple(
             tensor
-            for leaf, shapes in zip(leaves, layout, strict=True)
+            for leaf, shapes in zip(leaves, shards or layout, strict=True)
             for tensor in ((None,) * len(shapes) if leaf is None else unpack([leaf], (shapes,)))
         )
 
@@ -55,13 +65,13 @@ def unpack_state(state: State, config: Config, layout: Layout) -> State:
     return map_state(state, vector, stacks)
 
 
-def pack_state(state: State, config: Config, layout: Layout) -> State:
+def pack_state(state: State, config: Config, layout: Layout, shards: Layout = ()) -> State:
     """The inverse of `unpack_state`."""
     xp = array_namespace(state.t)
 
     def vector(tensors: Vector) -> Vector:
         remaining = iter(tensors)
-        groups = [([next(remaining) for _ in shapes], shapes) for shapes in layout]
+        groups = [([next(remaining) for _ in shapes], shapes) for shapes in shards or layout]
         return tuple(None if g[0] is None else pack(g, (shapes,))[0] for g, shapes in groups)
 
     def stacks(single: Vector) -> Vector:

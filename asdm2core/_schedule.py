@@ -35,3 +35,8 @@ def plan_of(state: State, config: Config) -> Plan:
         refresh=whitens
         and ((n <= 40) & (n % 4 == 0)) | ((n <= 200) & (n % 20 == 0)) | (n % 100 == 0),
     )
+
+
+def measures(state: State, config: Config) -> Any:
+    """Whether the next step will evaluate more than g(θ)."""
+    return plan_of(state, config).measure

@@ -65,10 +65,10 @@ def observe(
             left, right = _sides(run, remaining)
             if left is not None:
                 rows = _row_blocks(xp, _right(xp, part, right, run), left)
-                grams.append(rows @ rows.mT)
+                grams.append(xp.matmul(rows, rows.mT))
             if right is not None:
                 columns = _column_blocks(xp, _left(xp, left, part), run)
-                grams.append(columns.mT @ columns)
+                grams.append(xp.matmul(columns.mT, columns))
     # A float32 count stalls at 2^24, long after it has stopped mattering.
     seen = xp.where(live, factors.seen + 1, factors.seen)
     weight = xp.where(live, at_most(xp, factors.seen / (factors.seen + 1), MEMORY), 1.0)
@@ -76,15 +76,16 @@ def observe(
     return seen, tuple(mix(weight, old, new) for old, new in pairs)
 
 
-def refreshed_roots(xp: Namespace, factors: Factors, live: Array) -> Vector:
+def refreshed_roots(factors: Factors, live: Array, backend: Backend) -> Vector:
     """New inverse roots. Blocks of one size go through the iteration together."""
+    xp = backend.xp
     damping = DAMPING + EARLY_DAMPING * ratio(xp, 1.0, factors.seen**2, 1.0)
     roots = list(factors.roots)
     for size in sorted({root.shape[-1] for root in roots}):
         members = [i for i, root in enumerate(roots) if root.shape[-1] == size]
         stack = xp.concat([factors.covariances[i] for i in members])
         old = xp.concat([roots[i] for i in members])
-        new = _inverse_root(xp, stack, damping)
+        new = _inverse_root(stack, damping, backend)
         # A block with no gradient yet, or an iteration that overflowed, keeps its old root.
         usable = live & xp.all(xp.isfinite(new), axis=(1, 2), keepdims=True)
         new, start = xp.where(usable, new, old), 0
@@ -94,9 +95,9 @@ def refreshed_roots(xp: Namespace, factors: Factors, live: Array) -> Vector:
     return tuple(roots)
 
 
-def _inverse_root(xp: Namespace, covariance: Array, damping: Array) -> Array:
+def _inverse_root(covariance: Array, damping: Array, backend: Backend) -> Array:
     """(C + damping)^(-1/2) for C of mean eigenvalue 1, scaled to keep the gradient's energy."""
-    size = covariance.shape[-1]
+    xp, size = backend.xp, covariance.shape[-1]
     eye = xp.eye(size, dtype=covariance.dtype, device=device(covariance))
 
     def total(x: Array) -> Array:
@@ -105,11 +106,14 @@ def _inverse_root(xp: Namespace, covariance: Array, damping: Array) -> Array:
     covariance = covariance * ratio(xp, float(size), total(covariance * eye), math.nan)
     y = covariance + damping * eye
     y = y / xp.sqrt(total(y * y))
-    z = eye
-    for gain in _newton_schulz_gains(size):
-        correction = 1.5 * gain * eye - 0.5 * gain**3 * (z @ y)
-        y, z = y @ correction, correction @ z
-    return z * xp.sqrt(size / total((z @ covariance) * z))
+
+    def iterate(pair: tuple[Array, Array], gain: Array) -> tuple[Array, Array]:
+        y, z = pair
+        correction = 1.5 * gain * eye - 0.5 * gain**3 * xp.matmul(z, y)
+        return xp.matmul(y, correction), xp.matmul(correction, z)
+
+    _, z = backend.fold(iterate, (y, xp.zeros_like(y) + eye), _newton_schulz_gains(size))
+    return z * xp.sqrt(size / total(xp.matmul(z, covariance) * z))
 
 
 def _newton_schulz_gains(size: int) -> list[float]:
@@ -146,13 +150,13 @@ def _column_blocks(xp: Namespace, part: Array, run: Run) -> Array:
 
 
 def _left(xp: Namespace, root: Array, part: Array) -> Array:
-    return part if root is None else root @ _row_blocks(xp, part, root)
+    return part if root is None else xp.matmul(root, _row_blocks(xp, part, root))
 
 
 def _right(xp: Namespace, part: Array, root: Array, run: Run) -> Array:
     if root is None:
         return part
-    part = _column_blocks(xp, part, run) @ root
+    part = xp.matmul(_column_blocks(xp, part, run), root)
     if run.column_block < run.columns:
         part = xp.reshape(part, (run.tensors, -1, run.rows, run.column_block))
         part = xp.permute_dims(part, (0, 2, 1, 3))

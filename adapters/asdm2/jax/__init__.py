@@ -1,6 +1,17 @@
-"""ASDM2 as an optax gradient transformation."""
+"""ASDM2 as an optax gradient transformation. Start with `optimizer` and `averaged`."""
 
+from ._checkpoint import export_state, import_state
+from ._loss import accumulated
 from ._optimizer import optimizer
-from ._state import ASDM2State, averaged, info
+from ._state import ASDM2State, averaged, freeze, info
 
-__all__ = ["ASDM2State", "averaged", "info", "optimizer"]
+__all__ = [
+    "ASDM2State",
+    "accumulated",
+    "averaged",
+    "export_state",
+    "freeze",
+    "import_state",
+    "info",
+    "optimizer",
+]

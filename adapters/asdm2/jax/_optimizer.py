@@ -1,5 +1,8 @@
-"""The optax transformation."""
+"""The optax transformation: containers in, one call of the core's `step`, updates out."""
 
+import math
+from collections.abc import Hashable
+from numbers import Real
 from typing import Any
 
 import jax
@@ -7,42 +10,196 @@ import jax.numpy as jnp
 import optax
 
 import asdm2core
-from asdm2core import Backend, Config, Info
+from asdm2core import Config, State, map_state
 
-from ._state import ASDM2State
+from ._backend import astype, backend_for, core_numerics
+from ._devices import check_data_parallel
+from ._loss import Loss, bound
+from ._state import ASDM2State, paths_of, unwrap, wrap
+from ._trees import Leaves, Path, Tree, pick, replaced, spread, trained
+from ._wrappers import is_placeholder, refuse_multi_steps, whole_model
 
 
 def optimizer(
-    config: Config | None = None, multiplier: Any = 1.0
+    config: Config | None = None,
+    multiplier: Any = 1.0,
+    trainable: Any = None,
+    *,
+    weight_decay: Any = None,
+    axis_name: Hashable | tuple[Hashable, ...] | None = None,
+    exact_products: bool = True,
 ) -> optax.GradientTransformationExtraArgs:
-    """ASDM2, to go last in a chain."""
-    settings = Config() if config is None else config
-    backend = Backend(xp=jnp, cond=jax.lax.cond)
+    """ASDM2, which needs no learning rate. In an `optax.chain` it goes last.
 
-    def init(params: Any) -> ASDM2State:
-        core = asdm2core.init(jax.tree.leaves(params), settings, backend=backend)
-        core = core._replace(calls=jnp.zeros((), jnp.int32), starting=jnp.array(core.starting))
-        numbers = (jnp.zeros_like(core.gauge.unit) for _ in range(5))
-        return ASDM2State(core, Info(*numbers, jnp.array(False), jnp.array(False)))
+    >>> from asdm2.jax import averaged
+    >>> def value_fn(params):
+    ...     return jnp.sum((params - 1) ** 2)
+    >>> tx, params = optimizer(), jnp.zeros(3)
+    >>> state = tx.init(params)
+    >>> @jax.jit
+    ... def step(params, state):
+    ...     grads = jax.grad(value_fn)(params)
+    ...     updates, state = tx.update(grads, state, params, value_fn=value_fn, grad=grads)
+    ...     return optax.apply_updates(params, updates), state
+    >>> for _ in range(500):
+    ...     params, state = step(params, state)
+    >>> bool(value_fn(averaged(params, state)) < 1e-3)
+    True
+
+    Args:
+        config: `Config()` by default.
+        multiplier: Scales each step: a number, a schedule, or a tree of these like the parameters,
+            in which one entry may stand for a subtree.
+        trainable: Such a tree of bools, or a function that makes one from the parameters. Leaves
+            marked False get zero updates and no state.
+        weight_decay: Replaces `config.weight_decay`, in any form that `multiplier` takes.
+        axis_name: The axes of `shard_map` or `pmap` over which `value_fn` is to be averaged.
+        exact_products: Whether the paper's presets take Hessian-vector products by
+            differentiating twice, and not as differences of gradients.
+
+    Returns:
+        A transformation whose `update(grads, state, params, ...)` takes these keywords:
+
+        - `value_fn`: the loss on this step's batch, as a function of the parameters. Required.
+        - `grad`: its gradient at `params` before any clipping. It saves evaluating that again.
+        - `all_params`: the whole tree of parameters, under `optax.masked` or `optax.partition`.
+        - any other keyword that `value_fn` names.
+    """
+    if not isinstance(config, Config | None):
+        raise TypeError(
+            f"config must be a Config, not {config!r}. Call optimizer() with no argument: there is "
+            "no learning rate to give."
+        )
+    settings = config or Config()
+    if weight_decay is None:
+        weight_decay = settings.weight_decay
+    _check_scale("multiplier", multiplier)
+    _check_scale("weight_decay", weight_decay)
+    axes = tuple(axis_name) if isinstance(axis_name, tuple | list) else (axis_name,)
+    axes = () if axis_name is None else axes
+
+    def init(params: Tree) -> ASDM2State:
+        refuse_multi_steps()
+        if is_placeholder(params):
+            return _outline(optimizer(settings).init(jnp.zeros(())), params)
+        theta = trained(params, trainable)
+        leaves = tuple(theta.values())
+        with core_numerics():
+            core = asdm2core.init(leaves, settings, backend=backend_for(leaves))
+        return wrap(core, None, params, theta)
 
     def update(
-        updates: Any, state: ASDM2State, params: Any, *, value_fn: Any, grad: Any = None, **_: Any
-    ) -> tuple[Any, ASDM2State]:
-        theta, structure = jax.tree.flatten(params)
-        gradient = jax.grad(lambda leaves: value_fn(structure.unflatten(leaves)))
-        step = state.core.calls
-        new, core, info = asdm2core.step(
-            theta,
-            state.core,
-            settings,
-            grad=gradient,
-            hvp=lambda point, v: jax.jvp(gradient, (point,), (v,))[1],
-            multiplier=multiplier(step) if callable(multiplier) else multiplier,
-            gradient=jax.tree.leaves(updates),
-            backend=backend,
-        )
-        moves = [after - before for after, before in zip(new, theta, strict=True)]
-        core = core._replace(starting=jnp.asarray(core.starting))
-        return structure.unflatten(moves), ASDM2State(core, info)
+        updates: Tree,
+        state: ASDM2State,
+        params: Tree = None,
+        *,
+        value_fn: Any = None,
+        grad: Tree = None,
+        all_params: Tree = None,
+        **extra_args: Any,
+    ) -> tuple[Tree, ASDM2State]:
+        _check_call(state, params)
+        selected, paths, core = trained(params, trainable), paths_of(state), unwrap(state)
+        _check_selection(list(selected), paths)
+        theta, direction = tuple(selected.values()), pick("grads", updates, paths)
+        raw = None if grad is None else pick("grad", grad, paths)
+        check_data_parallel(theta, direction + (raw or ()), None if axis_name is None else axes)
+        loss = Loss(bound(value_fn, extra_args), whole_model(params, all_params), paths, axes)
+        needs_products = settings.tuner == "hypergradient" and core.tuner is not None
+        hvp = loss.products(theta) if needs_products and exact_products else None
+
+        def gradient(point: Leaves) -> Leaves:
+            at_theta = all(a is b for a, b in zip(point, theta, strict=True))
+            return raw if raw is not None and at_theta else loss.gradient(point)
+
+        scales = {"multiplier": multiplier, "weight_decay": weight_decay}
+        scales = {name: _scales(name, x, params, paths, core) for name, x in scales.items()}
+        with core_numerics():
+            target, core, used = asdm2core.step(
+                theta,
+                core,
+                settings,
+                grad=gradient,
+                hvp=hvp,
+                gradient=direction,
+                backend=backend_for(theta),
+                **scales,
+            )
+        moves, core = _moves(theta, target, core)
+        still = jax.tree.map(_no_update, params)
+        updates = replaced(still, dict(zip(paths, moves, strict=True)))
+        return updates, wrap(core, used, params, selected)
 
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _moves(theta: Leaves, target: Leaves, core: State) -> tuple[Leaves, State]:
+    """The updates that lead to `target`. Adding a narrow one can miss; the residual keeps that."""
+    moves, residuals = [], []
+    for before, after, residual in zip(theta, target, core.residual, strict=True):
+        if residual is None:
+            moves.append(after - before)
+        else:
+            narrow, wide = before.dtype, residual.dtype
+            start, goal = before.astype(wide), after.astype(wide)
+            moves.append(astype(goal - start, narrow))
+            reached = astype(start + moves[-1].astype(wide), narrow)
+            residual = residual + (goal - reached.astype(wide))
+        residuals.append(residual)
+    return tuple(moves), core._replace(residual=tuple(residuals))
+
+
+def _no_update(leaf: Any) -> Any:
+    """Zeros for an array. For a leaf such as an Equinox activation, None leaves it alone."""
+    return jnp.zeros_like(leaf) if hasattr(leaf, "dtype") or isinstance(leaf, Real) else None
+
+
+def _scales(name: str, given: Tree, params: Tree, paths: list[Path], core: State) -> list[Any]:
+    """One scalar for each trained leaf. Python numbers stay so, and 0 and 1 then cost nothing."""
+
+    def now(value: Any) -> Any:
+        value = value(jnp.asarray(core.calls, jnp.int32)) if callable(value) else value
+        return value if isinstance(value, Real) else jnp.asarray(value).astype(core.phi[0].dtype)
+
+    values = spread(name, jax.tree.map(now, given), params)
+    if missing := [path for path in paths if path not in values]:
+        raise ValueError(f"{name} has no value for params{missing[0]}. Give a number.")
+    return [values[path] for path in paths]
+
+
+def _check_scale(name: str, given: Tree) -> None:
+    for value in jax.tree.leaves(given) or [given]:
+        if isinstance(value, Real):
+            valid = 0 <= float(value) < math.inf
+        else:
+            valid = callable(value) or getattr(value, "shape", None) == ()
+        if not valid:
+            raise ValueError(
+                f"{name} must be a finite number, 0 or more, a schedule, or a tree of these, but "
+                f"it holds {value!r}."
+            )
+
+
+def _check_call(state: Any, params: Tree) -> None:
+    if not isinstance(state, ASDM2State):
+        raise TypeError(
+            f"state is a {type(state).__name__}. Call update(grads, state, params, value_fn=...) "
+            "with the state that init or the last update gave."
+        )
+    if params is None:
+        raise TypeError("params is missing. Call update(grads, state, params, value_fn=...).")
+
+
+def _check_selection(paths: list[Path], stored: list[Path]) -> None:
+    if paths != stored:
+        raise ValueError(
+            f"The leaves to train are not those that went to init: {set(paths) ^ set(stored)} "
+            "differ. After changing the model or trainable, call init for a new state."
+        )
+
+
+def _outline(state: ASDM2State, placeholder: Tree) -> ASDM2State:
+    """The placeholder for each vector, and one leaf for parts whose structure depends on shapes."""
+    leaf: Any = 0
+    core = map_state(state.core, lambda _: (placeholder,), lambda _: leaf)
+    return state._replace(core=core._replace(residual=leaf))

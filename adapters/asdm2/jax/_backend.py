@@ -1,0 +1,113 @@
+"""The hooks through which the core's one step becomes a JAX program."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
+
+from asdm2core import Backend
+
+from ._devices import gathered, resharded
+from ._trees import Leaves
+
+
+def backend_for(theta: Leaves) -> Backend:
+    return Backend(
+        xp=_Namespace(),
+        cond=_cond,
+        fold=_fold,
+        whole=lambda _, leaf: gathered(leaf),
+        share=lambda i, leaf: resharded(leaf, theta[i]),
+    )
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def astype(x: jax.Array, dtype: Any) -> jax.Array:
+    """A cast that really rounds. XLA drops a plain one that is followed by a cast back."""
+    if all(jnp.issubdtype(kind, jnp.floating) for kind in (x.dtype, dtype)):
+        wide, narrow = jnp.finfo(x.dtype), jnp.finfo(dtype)
+        if narrow.nmant < wide.nmant:
+            x = jax.lax.reduce_precision(x, wide.nexp, narrow.nmant)
+    return x.astype(dtype)
+
+
+class _Namespace:
+    """`jax.numpy`, with casts that round and with new arrays left for `place` to put."""
+
+    astype = staticmethod(astype)
+
+    @staticmethod
+    def asarray(value: Any, *, device: Any = None, **options: Any) -> jax.Array:
+        """Into shards at once, as the whole may not fit one device."""
+        sharding = device if isinstance(device, jax.sharding.Sharding) else None
+        return jnp.asarray(value, device=sharding, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        function = getattr(jnp, name)
+        if name in ("eye", "full", "ones", "zeros"):
+            # The "device" of a sharded array is its sharding, which fits no other shape.
+            return lambda *args, device=None, **options: function(*args, **options)
+        return function
+
+
+@contextmanager
+def _numerics(precision: str | None, rank_promotion: str) -> Iterator[None]:
+    with jax.default_matmul_precision(precision), jax.numpy_rank_promotion(rank_promotion):
+        yield
+
+
+def core_numerics() -> AbstractContextManager[None]:
+    """Products in true float32: in TF32 or bfloat16 the normalizer's inverse roots fall apart."""
+    return _numerics("highest", "allow")
+
+
+def current_numerics() -> Callable[[], AbstractContextManager[None]]:
+    """A way back to the settings now in force, for the user's loss."""
+    now = jax.config.values
+    return partial(_numerics, now["jax_default_matmul_precision"], now["jax_numpy_rank_promotion"])
+
+
+def _fold(body: Callable[[Any, Any], Any], value: Any, numbers: Sequence[float]) -> Any:
+    if not is_traced(value):
+        return reduce(body, numbers, value)
+    steps = jnp.asarray(numbers, jax.tree.leaves(value)[0].dtype)
+    return jax.lax.scan(lambda value, x: (body(value, x), None), value, steps)[0]
+
+
+def _cond(predicate: jax.Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """`lax.cond` that still branches under `vmap`, where that would run both sides every step."""
+    if not is_traced(predicate):
+        return if_true() if predicate else if_false()
+
+    def rare() -> Any:
+        return jax.tree.map(partial(jnp.where, _in_this_run(predicate)), if_true(), if_false())
+
+    return jax.lax.cond(_in_any_run(predicate), rare, if_false)
+
+
+@custom_vmap
+def _in_any_run(predicate: jax.Array) -> jax.Array:
+    return predicate
+
+
+@_in_any_run.def_vmap
+def _(size: int, batched: list[bool], predicate: jax.Array) -> tuple[jax.Array, bool]:
+    return _in_any_run(jnp.any(predicate)), False
+
+
+@custom_vmap
+def _in_this_run(predicate: jax.Array) -> jax.Array:
+    """Given that it holds in some run. With one run that is a constant, which XLA folds away."""
+    return jnp.ones_like(predicate)
+
+
+@_in_this_run.def_vmap
+def _(size: int, batched: list[bool], predicate: jax.Array) -> tuple[jax.Array, bool]:
+    return predicate, batched[0]

@@ -1,4 +1,4 @@
-"""From the user's `value_fn` to the gradients and Hessian-vector products that the core asks for."""
+"""From the user's `value_fn` to the gradients and products that the core asks for."""
 
 import inspect
 import warnings
@@ -34,9 +34,9 @@ def accumulated(loss: Callable[[Tree, Tree], jax.Array], batches: Tree) -> Calla
         loss: The mean loss on one micro-batch.
         batches: Any pytree of arrays, random keys included, whose first axis counts micro-batches.
 
-    >>> value_fn = accumulated(lambda w, x: jnp.mean(w * x), jnp.arange(6.0).reshape(3, 2))
+    >>> value_fn = accumulated(lambda w, x: jnp.mean(w * x), jnp.arange(8.0).reshape(4, 2))
     >>> float(jax.grad(value_fn)(1.0))
-    2.5
+    3.5
     """
     counts = {jnp.shape(leaf)[:1] for leaf in jax.tree.leaves(batches)}
     if len(counts) != 1 or counts & {(), (0,)}:

@@ -1,0 +1,56 @@
+"""Fit a linear model, saving with Orbax. Run it again with more steps, and it resumes exactly."""
+
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import optax
+import orbax.checkpoint as ocp
+
+import asdm2.jax
+from asdm2 import Config
+
+
+def loss(params, step):
+    x = jax.random.normal(jax.random.key(step), (32, 8))
+    return jnp.mean((x @ params["w"] + params["b"] - jnp.cumsum(x, axis=1) - 1) ** 2)
+
+
+def train(folder, steps, config):
+    """Train up to step `steps`. A run that is resumed keeps the config that it began with."""
+    with ocp.CheckpointManager(Path(folder).resolve()) as manager:
+        done = manager.latest_step() or 0
+        if done:
+            stored = manager.restore(done, args=ocp.args.Composite(config=ocp.args.JsonRestore()))
+            config = Config(**stored.config)
+        tx = asdm2.jax.optimizer(config)
+        params = {"w": jnp.zeros((8, 8)), "b": jnp.zeros(8)}
+        run = {"params": params, "state": tx.init(params)}
+        if done:
+            target = ocp.args.Composite(run=ocp.args.StandardRestore(run))
+            run = manager.restore(done, args=target).run
+
+        @jax.jit
+        def train_step(params, state, step):
+            grads = jax.grad(loss)(params, step)
+            updates, state = tx.update(grads, state, params, value_fn=loss, grad=grads, step=step)
+            return {"params": optax.apply_updates(params, updates), "state": state}
+
+        for step in range(done, steps):
+            run = train_step(**run, step=step)
+        # Save the parameters that training goes on from, and not their average.
+        items = {"run": ocp.args.StandardSave(run), "config": ocp.args.JsonSave(asdict(config))}
+        manager.save(steps, args=ocp.args.Composite(**items))
+    answer = asdm2.jax.averaged(**run)
+    print(f"step {max(done, steps)}, resumed from {done}: loss {loss(answer, steps):.3g}")
+    return run
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", help="where checkpoints are kept")
+    parser.add_argument("--steps", type=int, default=200)
+    args = parser.parse_args()
+    train(args.folder, args.steps, Config())

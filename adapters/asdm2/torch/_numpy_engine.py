@@ -1,103 +1,152 @@
 """The core's arithmetic on NumPy views of a small CPU model's packed tensors.
 
 A step has over a hundred operations on scalars. Each takes PyTorch microseconds, and NumPy a
-fortieth of that.
+small fraction of one.
 """
 
-from types import ModuleType
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import array_api_compat.numpy
+import array_api_compat.numpy as standard
 import numpy as np
 import torch
 from torch import Tensor
 
-from asdm2core import Backend
+from asdm2core import Backend, State, averaged
 
+from ._engine import Engine, key_of
 from ._precision import full_precision
+from ._recording import Traced, apply, record, value_of
 from ._weights import Weights
 
-_CPU = torch.device("cpu")
-_ARRAYS = (np.ndarray, np.generic)
+LARGEST_UNTHREADED_PRODUCT = 64**3  # in OpenBLAS
+
+
+class _Namespace:
+    """NumPy's Array API, for arrays and for the recorder's stand-ins."""
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(standard, name)
+        if name.endswith("_like"):  # these read no values
+            found = partial(_constant, found)
+        elif callable(found) and not isinstance(found, type):
+            found = partial(_call, found)
+        setattr(self, name, found)
+        return found
+
+    def where(self, condition: Any, a: Any, b: Any) -> Any:
+        """A scalar condition is known when the step runs, so one side serves without a copy."""
+        if getattr(condition, "ndim", 0) or not isinstance(condition, Traced | np.bool_):
+            return _call(_where, condition, a, b)
+        like = _where(*map(value_of, (condition, a, b)))
+        a, b = (x if hasattr(x, "dtype") or like.ndim else like.dtype.type(x) for x in (a, b))
+        first, second = (
+            field if _form(x) == _form(like) else "{3}({0}, {1}, {2})"
+            for field, x in (("{1}", a), ("{2}", b))
+        )
+        template = f"{first} if {{0}} else {second}"
+        return apply(lambda *_: like, (condition, a, b, _where), template)
+
+    def astype(self, x: Any, dtype: Any) -> Any:
+        return _call(np.ndarray.astype, x, dtype) if x.ndim else _call(np.dtype(dtype).type, x)
+
+    def sum(self, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+        return _call(np.add.reduce, x, axis, None, None, keepdims, fresh=True)
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        small = a.shape[-2] * a.shape[-1] * b.shape[-1] <= LARGEST_UNTHREADED_PRODUCT
+        return a @ b if small else _call(_matmul, a, b, fresh=True)
+
+    def concat(self, arrays: Any, axis: int | None = 0) -> Any:
+        return _call(np.concatenate, tuple(arrays), axis, fresh=True)
+
+    def reshape(self, x: Any, shape: Any) -> Any:
+        return apply(np.reshape, (x, shape), "{0}.reshape({1})")
+
+    def permute_dims(self, x: Any, axes: Any) -> Any:
+        return apply(np.transpose, (x, axes), "{0}.transpose({1})")
+
+
+def _call(function: Any, *args: Any, fresh: bool = False, **options: Any) -> Any:
+    ufunc = function if isinstance(function, np.ufunc) and not options else None
+    if options:
+        function = partial(function, **options)
+    args = tuple(tuple(x) if isinstance(x, list) else x for x in args)
+    fields = ", ".join(f"{{{i}}}" for i in range(len(args)))
+    if ufunc:
+        return apply(ufunc, args, f"np.{ufunc.__name__}({fields})", ufunc)
+    template = f"{{{len(args)}}}({fields})"
+    return apply(lambda *x: function(*x[:-1]), (*args, function), template, None, fresh)
+
+
+def _constant(function: Any, like: Any, *args: Any, **options: Any) -> Any:
+    return function(value_of(like), *args, **options)[()]
 
 
 def _where(condition: Any, a: Any, b: Any) -> Any:
-    """A scalar condition is known here, so one side can be returned without a copy."""
-    if type(condition) is np.bool_:
-        chosen, other = (a, b) if condition else (b, a)
-        kind = type(chosen)
-        if kind is float or kind is int:
-            if isinstance(other, np.floating):
-                return type(other)(chosen)
-        elif (
-            type(other) is float and chosen.dtype.kind == "f"
-            or type(other) is kind and (kind is not np.ndarray or _alike(chosen, other))
-        ):  # fmt: skip
-            return chosen
     return np.where(condition, a, b)[()]
 
 
-def _alike(a: Any, b: Any) -> bool:
-    return bool(a.shape == b.shape and a.dtype == b.dtype)
-
-
-def _astype(x: Any, dtype: Any) -> Any:
-    return x.astype(dtype) if type(x) is np.ndarray else np.dtype(dtype).type(x)
-
-
-def _sum(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-    return np.add.reduce(x, axis, None, None, keepdims)
+def _form(x: Any) -> Any:
+    return getattr(x, "shape", None), getattr(x, "dtype", None)
 
 
 def _matmul(a: Any, b: Any) -> Any:
     """NumPy's BLAS has threads of its own, which would fight PyTorch's over the cores."""
     if torch.get_num_threads() == 1:
         return a @ b
-    with full_precision(_CPU):
+    with full_precision(torch.device("cpu")):
         return (torch.from_numpy(a) @ torch.from_numpy(b)).numpy()
 
 
-def _namespace() -> ModuleType:
-    """NumPy's Array API, with shortcuts past the wrappers that dominate on small arrays."""
-    xp = ModuleType("numpy")
-    vars(xp).update(vars(array_api_compat.numpy))
-    vars(xp).update(
-        where=_where,
-        astype=_astype,
-        sum=_sum,
-        matmul=_matmul,
-        reshape=lambda x, shape: x.reshape(shape),
-        permute_dims=lambda x, axes: x.transpose(axes),
-    )
-    return xp
-
-
-_XP = _namespace()
-
-
-class NumpyEngine:
-    """Has the methods of `TorchEngine`, for float32 and float64 parameters on the CPU."""
-
-    compiler = None
+class NumpyEngine(Engine):
+    """For float32 and float64 parameters on the CPU."""
 
     def __init__(self, weights: Weights) -> None:
-        self.backend = Backend(xp=_XP, layout=weights.layout)
+        super().__init__(None)
+        self.backend = Backend(
+            xp=_Namespace(), layout=weights.layout, compile=lambda f: partial(self._call, f)
+        )
+        self._recordings: dict[Any, Callable[..., Any]] = {}
 
     def array(self, tensor: Any) -> Any:
-        """A tensor as the core is to see it, sharing its memory. Anything else as it is."""
         if not isinstance(tensor, Tensor):
             return tensor
         return tensor.numpy() if tensor.dim() else tensor.numpy()[()]
 
     def tensor(self, array: Any) -> Any:
-        """The inverse of `array`."""
-        return torch.from_numpy(np.asarray(array)) if isinstance(array, _ARRAYS) else array
+        is_array = isinstance(array, np.ndarray | np.generic)
+        return torch.from_numpy(np.asarray(array)) if is_array else array
 
-    def setting(self, name: str, values: list[Any], neutral: float, like: Any) -> list[Any]:
-        return [float(value) for value in values]
+    def view(self, tensor: Tensor) -> Any:
+        return tensor.numpy()
 
     def equal(self, a: Any, b: Any) -> bool:
         return not np.count_nonzero(a != b)
 
-    def averages_into(self, leaves: Any) -> bool:
-        return False
+    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
+        moves = function.__name__ == "advance"
+        if moves:
+            function, args = _overwriting, (function, self.average, *args)
+        key = key_of(function, args, (np.ndarray, np.generic))
+        if (replay := self._recordings.get(key)) is None:
+            replay = self._recordings[key] = record(function, args)
+        if moves:
+            before, after = args[:3], args[4:]
+
+            @np.errstate(all="ignore")
+            def again(state: State) -> Any:
+                return replay(*before, state, *after)[1:]
+
+            self.again = again
+        return replay(*args)
+
+
+def _overwriting(advance: Callable[..., Any], average: Any, theta: Any, *rest: Any) -> Any:
+    """θ and θ̄ must go into the tensors' memory. The state need not."""
+    new_theta, state, info = advance(theta, *rest)
+    sources = *new_theta, *(averaged(new_theta, state, backend=rest[-1]) if average else ())
+    for target, source in zip((*theta, *average), sources, strict=True):
+        target[...] = source
+    return theta, state, info

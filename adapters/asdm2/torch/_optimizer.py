@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import wraps
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.optimizer import ParamsT
+from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from asdm2core import Config, Info, freeze
 
@@ -139,6 +140,24 @@ class ASDM2(torch.optim.Optimizer):
         with torch.no_grad():
             loss, self._info = self._trainee.step(closure, self.param_groups, self._average)
         return loss
+
+    @staticmethod
+    def profile_hook_step(func: Any) -> Any:
+        """Go through the base class's wrapper, a tenth of a small step, only if anyone listens."""
+        wrapped = torch.optim.Optimizer.profile_hook_step(func)
+
+        @wraps(func)
+        def step(self: ASDM2, *args: Any, **kwargs: Any) -> Any:
+            watched = (
+                self._optimizer_step_pre_hooks
+                or self._optimizer_step_post_hooks
+                or _global_optimizer_pre_hooks
+                or _global_optimizer_post_hooks
+                or torch.autograd._profiler_enabled()  # type: ignore[attr-defined]
+            )
+            return (wrapped if watched else func)(self, *args, **kwargs)
+
+        return step
 
     def freeze(self) -> None:
         """Stop tuning: later steps keep the last rate, and call the closure once."""

@@ -1,7 +1,7 @@
 """Keeping autocast and TF32, which the user meant for the model, out of our matrix products."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -19,15 +19,13 @@ def no_autocast(device: torch.device) -> AbstractContextManager[Any]:
 
 def full_precision(device: torch.device) -> AbstractContextManager[Any]:
     """Matrix products keep the precision of their operands. Inverse roots diverge otherwise."""
-    stack = ExitStack()
-    stack.enter_context(no_autocast(device))
-    if any(x.fp32_precision not in ("ieee", "none") for x in _MATMULS):
-        stack.enter_context(_no_tf32())
-    return stack
+    if all(x.fp32_precision in ("ieee", "none") for x in _MATMULS):
+        return no_autocast(device)
+    return _no_tf32(device)
 
 
 @contextmanager
-def _no_tf32() -> Iterator[None]:
+def _no_tf32(device: torch.device) -> Iterator[None]:
     """PyTorch has an old and a new switch for it, and raises where it finds them at odds."""
     new = [x.fp32_precision for x in _MATMULS]
     try:
@@ -36,7 +34,8 @@ def _no_tf32() -> Iterator[None]:
         old = "highest"
     torch.set_float32_matmul_precision("highest")
     try:
-        yield
+        with no_autocast(device):
+            yield
     finally:
         torch.set_float32_matmul_precision(old)
         for backend, precision in zip(_MATMULS, new, strict=True):

@@ -5,10 +5,12 @@ from typing import Any
 
 from torch import Tensor
 
-from asdm2core import Config, Info, State, averaged, init, step
+from asdm2core import Config, Info, State, averaged, init, measures, step
 from asdm2core._schedule import plan_of
 
-from ._engines import engine_for
+from ._drive import Drive
+from ._engine import Again
+from ._engine_choice import engine_for
 from ._flat import Flat
 from ._programs import Compiler
 from ._tree import mapped
@@ -35,10 +37,12 @@ class Run:
         self.unreached = list(weights.params)
         self._connect(None)
         self.state: State = init(self._theta, config, backend=self.engine.backend)
-        self._scalar = self.engine.tensor(self.state.phi[0]).new_empty(())
 
     def _connect(self, compiler: Compiler | None) -> None:
         self.engine = engine_for(self.weights, compiler)
+        self._drive = Drive(self.weights, self.engine.view)
+        self._shortcuts: dict[Any, Again] = {}
+        self._purpose: Any = None
         self._theta, self._held, self._gradient = (
             mapped(self.engine.array, flat.leaves)
             for flat in (self.theta, self.held, self.gradient)
@@ -55,7 +59,7 @@ class Run:
 
     def measures(self) -> bool:
         """Whether the next step evaluates more than g(θ)."""
-        return bool(plan_of(self.state, self.config).measure)
+        return measures(self.state, self.config)
 
     def adopt_edits(self) -> None:
         """Move θ and θ̄ by whatever has changed in the model since we last wrote to it."""
@@ -71,7 +75,8 @@ class Run:
         """Make θ̄, or else θ, what the model is to hold between steps."""
         backend = self.engine.backend
         point = averaged(self._theta, self.state, backend=backend) if average else self._theta
-        _assign(self._held, point)
+        for target, source in zip(self._held, point, strict=True):
+            target[...] = source
         self.holds_average = average
 
     def place(self, point: Flat) -> None:
@@ -94,42 +99,47 @@ class Run:
         product_with: Callable[[Flat], Flat] | None = None,
     ) -> Info:
         """Step along `gradient`, and leave in `held` what the model is to hold."""
-        engine = self.engine
+        state, plan = self.state, plan_of(self.state, self.config)
+        if self._drive.update(groups) or self._purpose != (average, self.config):
+            self._shortcuts.clear()
+            self._purpose = average, self.config
+            self.engine.average = self._held if average else ()
+        if shortcut := self._shortcuts.get(plan):
+            moved, info = shortcut(state)
+            self.state = moved._replace(calls=state.calls + 1, starting=state.starting)
+        else:
+            self.state, info = self._step_in_full(gradient_at, product_with)
+            # The next step of this kind has the same buffers, which have now passed every check.
+            if not plan.measure:
+                self._shortcuts[plan] = self.engine.again
+        self.holds_average = average
+        if not average:
+            self.hold(average)
+        return info
+
+    def _step_in_full(self, gradient_at: Any, product_with: Any) -> tuple[State, Info]:
+        array = self.engine.array
 
         def grad(point: Any) -> Any:
             if point[0] is self._theta[0]:
                 return self._gradient
-            assert gradient_at is not None
-            return mapped(engine.array, gradient_at(self.flat(point)).leaves)
+            return mapped(array, gradient_at(self.flat(point)).leaves)
 
         def hvp(theta: Any, v: Any) -> Any:
-            assert product_with is not None
-            return mapped(engine.array, product_with(self.flat(v)).leaves)
+            return mapped(array, product_with(self.flat(v)).leaves)
 
-        multiplier, weight_decay = self.weights.drive(groups)
-        fused = engine.averages_into(self._held if average else ())
-        theta, self.state, info = step(
+        # The engine has written the new θ over the old.
+        _, state, info = step(
             self._theta,
             self.state,
             self.config,
             grad=grad,
             hvp=hvp if product_with else None,
-            multiplier=engine.setting("lr", multiplier, 1.0, self._scalar),
-            weight_decay=engine.setting("weight_decay", weight_decay, 0.0, self._scalar),
-            backend=engine.backend,
+            multiplier=self._drive.values["lr"],
+            weight_decay=self._drive.values["weight_decay"],
+            backend=self.engine.backend,
         )
-        _assign(self._theta, theta)
-        if fused and average:
-            self.holds_average = True
-        else:
-            self.hold(average)
-        return info
-
-
-def _assign(targets: Any, sources: Any) -> None:
-    for target, source in zip(targets, sources, strict=True):
-        if target is not source:
-            target[...] = source
+        return state, info
 
 
 def _adopt(theta: Any, residual: Any, phi: Any, held: Any, now: Any, xp: Any) -> tuple[()]:

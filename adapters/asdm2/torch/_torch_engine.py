@@ -10,8 +10,9 @@ import array_api_compat.torch as xp
 import torch
 from torch import Tensor
 
-from asdm2core import Backend, averaged
+from asdm2core import Backend, Info, State, averaged
 
+from ._engine import Engine, key_of
 from ._precision import full_precision
 from ._programs import Compiler, Graphed, Program
 from ._tree import filled, flattened
@@ -30,13 +31,14 @@ class _Backend(Backend):
         return full_precision(self.device)
 
 
-class TorchEngine:
+class TorchEngine(Engine):
     """Runs on any device. With a `compiler` it fuses each kind of step when it first meets it."""
 
     def __init__(self, weights: Weights, compiler: Compiler | None) -> None:
-        self.compiler, self._device = compiler, weights.device
+        super().__init__(compiler)
+        self._device = weights.device
         hooks = ("sum_across", "max_across", "whole", "share") if weights.shards else ()
-        self.backend: Backend = _Backend(
+        self.backend = _Backend(
             xp=xp,
             layout=weights.layout,
             compile=lambda function: partial(self._call, function),
@@ -49,55 +51,31 @@ class TorchEngine:
             and self.backend.size() <= LARGEST_GRAPHED
         )
         self._programs: dict[Any, tuple[Program, list[Any]]] = {}
-        self._settings: dict[tuple[str, int], tuple[Any, Tensor]] = {}
-        self._average: tuple[Tensor, ...] = ()
-
-    def array(self, tensor: Any) -> Any:
-        return tensor
-
-    tensor = array
-
-    def setting(self, name: str, values: list[Any], neutral: float, like: Tensor) -> list[Any]:
-        """Numbers become tensors, since a program is compiled anew for each number in it."""
-        result = []
-        for i, value in enumerate(values):
-            known = self._settings.get((name, i))
-            if known is None and not isinstance(value, Tensor) and value == neutral:
-                result.append(neutral)
-                continue
-            last, holder = known or (None, like.new_empty(()))
-            if isinstance(value, Tensor):
-                holder.copy_(value.reshape(()))
-            elif isinstance(last, Tensor) or value != last:
-                holder.fill_(value)
-            self._settings[name, i] = value, holder
-            result.append(holder)
-        return result
 
     def equal(self, a: Tensor, b: Tensor) -> bool:
-        """Whether two leaves are known to be equal. Asking a GPU would make the host wait."""
         return a.is_cpu and torch.equal(_words(a), _words(b))
-
-    def averages_into(self, leaves: tuple[Tensor, ...]) -> bool:
-        """Have each step leave θ̄ there, while θ and the state are still in the cache."""
-        self._average = leaves
-        return True
 
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
         moves = function.__name__ == "advance"
         if moves:
-            args = (self._average, *args)
+            args = (self.average, *args)
         elif self.compiler is None:
             return function(*args)
-        leaves = flattened(args, [])
-        tensors = [x for x in leaves if isinstance(x, Tensor)]
-        key = function, *(Tensor if isinstance(x, Tensor) else x for x in leaves)
+        tensors = [x for x in flattened(args, []) if isinstance(x, Tensor)]
+        key = key_of(function, args, Tensor)
         if (known := self._programs.get(key)) is None:
             known = self._programs[key] = self._program(function, args, tensors, moves)
         program, form = known
         outputs = program(*tensors)
-        result = filled(form[0], iter(outputs))
-        return (args[1], args[2], result) if moves else result
+        if not moves:
+            return filled(form[0], iter(outputs))
+
+        def again(state: State) -> tuple[State, Info]:
+            with full_precision(self._device):
+                return state, Info(*program(*tensors))
+
+        self.again = again
+        return args[1], args[2], Info(*outputs)
 
     def _program(
         self, function: Callable[..., Any], args: Any, tensors: list[Tensor], moves: bool

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from asdm2core import Config, Info
 
 from ._closure import Closure, Replay, evaluate
-from ._engines import first_compiled_step
+from ._engine_choice import first_compiled_step
 from ._modules import Modules
 from ._passes import Findings, Passes
 from ._programs import Compiler

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ._flat import Flat, Layout
-from ._refusals import check_setting
 from ._shards import Shards, is_sharded, local
 
 Groups = list[dict[str, Any]]
@@ -61,7 +60,7 @@ class Weights:
         trainable.sort(key=lambda entry: (leaf_of(entry), entry[1].dim(), entry[1].shape))
         leaves = [(key, [p for _, p in group]) for key, group in groupby(trainable, leaf_of)]
         self._leaves = [params for _, params in leaves]
-        self._owners = [(i, is_idle) for (_, i, is_idle, _), _ in leaves]
+        self.owners = [(i, is_idle) for (_, i, is_idle, _), _ in leaves]
         self.params = [p for _, p in trainable]
         self.size = sum(p.numel() for p in self.params)
         self.idle = [p for p in self.params if p in idle]
@@ -82,16 +81,6 @@ class Weights:
         if self.shards:
             return [local(g, like=p) for g, p in zip(grads, self.params, strict=True)]
         return [g.to_dense() if g.is_sparse else g for g in grads]
-
-    def drive(self, groups: Groups) -> tuple[list[Any], list[Any]]:
-        """The multiplier and the weight decay of each leaf."""
-        for group in groups:
-            check_setting("lr", group["lr"])
-            check_setting("weight_decay", group["weight_decay"])
-        return (
-            [groups[i]["lr"] for i, _ in self._owners],
-            [0.0 if is_idle else groups[i]["weight_decay"] for i, is_idle in self._owners],
-        )
 
 
 def _check_trainable(params: list[Tensor]) -> None:

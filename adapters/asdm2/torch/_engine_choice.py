@@ -6,18 +6,13 @@ never on a clock, so that a run repeats and resumes bit for bit.
 
 import math
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, TypeAlias
 
 import torch
 
+from ._engine import Engine
 from ._programs import Compiler
 from ._torch_engine import TorchEngine
 from ._weights import Weights
-
-if TYPE_CHECKING:
-    from ._numpy_engine import NumpyEngine
-
-Engine: TypeAlias = "TorchEngine | NumpyEngine"
 
 # Above this, PyTorch's threads outweigh NumPy's cheap scalars.
 LARGEST_FOR_NUMPY = 2**20

@@ -1,0 +1,54 @@
+"""Each leaf's multiplier and weight decay, which a scheduler may change on every step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._refusals import check_setting
+from ._weights import Groups, Weights
+
+_NEUTRAL = {"lr": 1.0, "weight_decay": 0.0}
+
+
+class Drive:
+    """A setting is a plain number while it has no effect, so that the core can leave it out.
+
+    From then on it is a tensor, because a traced step would be traced anew for each number.
+    """
+
+    def __init__(self, weights: Weights, view: Callable[[Tensor], Any]) -> None:
+        self._weights, self._view = weights, view
+        self.values: dict[str, list[Any]] = {
+            name: [neutral] * len(weights.owners) for name, neutral in _NEUTRAL.items()
+        }
+        self._last = {(i, name): _NEUTRAL[name] for i, _ in weights.owners for name in _NEUTRAL}
+        self._holders: dict[tuple[int, str], Tensor] = {}
+
+    def update(self, groups: Groups) -> bool:
+        """Take the groups' settings, and say whether one has become a tensor."""
+        before = len(self._holders)
+        for key, last in self._last.items():
+            value = groups[key[0]][key[1]]
+            if isinstance(value, Tensor):
+                check_setting(key[1], value)
+                self._holder(*key).copy_(value.reshape(()))
+                self._last[key] = -1.0
+            elif value != last:
+                check_setting(key[1], value)
+                self._holder(*key).fill_(value)
+                self._last[key] = value
+        return len(self._holders) != before
+
+    def _holder(self, group: int, name: str) -> Tensor:
+        if (group, name) not in self._holders:
+            weights = self._weights
+            wide = any(p.dtype == torch.float64 for p in weights.params)
+            holder = self._holders[group, name] = torch.empty(
+                (), dtype=torch.float64 if wide else torch.float32, device=weights.device
+            )
+            for leaf, (owner, idle) in enumerate(weights.owners):
+                if owner == group and not (idle and name == "weight_decay"):
+                    self.values[name][leaf] = self._view(holder)
+        return self._holders[group, name]

@@ -1,7 +1,5 @@
-"""Buffers, such as BatchNorm's statistics: each step advances them once, or not at all."""
+"""A copy of some modules' buffers, to go back to."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
 
@@ -9,41 +7,43 @@ import torch
 from torch import Tensor, nn
 
 from ._flat import Flat
-from ._shards import local
+from ._shards import is_sharded
 
 
 class Snapshot:
-    """The buffers of some modules. A module may overwrite a buffer, or put another in its place."""
+    """A module may overwrite a buffer, or put another tensor in its place. Both can be undone."""
 
     def __init__(self, tables: list[dict[str, Any]]) -> None:
         self._tables = tables
         self._entries: list[dict[str, Any]] = []
         self._signature: list[Any] = []
+        self._slots: list[tuple[dict[str, Any], str]] = []
         self._tensors: list[Tensor] = []
-        self._order: list[int] = []
         self._values = Flat((), ())
 
     def take(self) -> None:
+        if not self._tables:
+            return
         self._entries = [dict(table) for table in self._tables]
-        found = [x for table in self._entries for x in table.values() if x is not None]
-        signature = [(x.dtype, x.device, x.shape) for x in found]
+        signature = [
+            None if x is None or nn.parameter.is_lazy(x) else (x.dtype, x.device, x.shape)
+            for table in self._entries
+            for x in table.values()
+        ]
         if signature != self._signature:
             self._signature = signature
-            self._arrange(found)
-        self._tensors = [found[i] for i in self._order]
+            self._arrange()
+        self._tensors = [table[name] for table, name in self._slots]
         self._values.read(self._tensors)
 
-    def _arrange(self, found: list[Tensor]) -> None:
-        # Sparse and broadcast buffers cannot be written to, by their module or by us.
-        writable = [
-            i
-            for i, x in enumerate(found)
-            if x.layout == torch.strided and local(x) is x and 0 not in x.stride()
+    def _arrange(self) -> None:
+        slots = [
+            (table, name) for table in self._tables for name in table if _writable(table[name])
         ]
-        self._order = sorted(writable, key=lambda i: str(found[i].dtype))
-        groups = groupby((found[i] for i in self._order), lambda x: x.dtype)
-        device = found[0].device if found else torch.device("cpu")
-        self._values = Flat.like([list(group) for _, group in groups], device)
+        self._slots = sorted(slots, key=lambda slot: str(slot[0][slot[1]].dtype))
+        tensors = [table[name] for table, name in self._slots]
+        groups = [list(group) for _, group in groupby(tensors, lambda x: x.dtype)]
+        self._values = Flat.like(groups, tensors[0].device) if tensors else Flat((), ())
 
     def restore(self) -> None:
         for table, entries in zip(self._tables, self._entries, strict=True):
@@ -52,53 +52,34 @@ class Snapshot:
 
     def restore_if(self, condition: Any) -> None:
         """Restore, without waiting for a condition that is on a GPU."""
+        if not self._tables:
+            return
         if not isinstance(condition, Tensor) or condition.is_cpu:
             if condition:
                 self.restore()
-            return
-        found = [
-            table[name]
-            for table, entries in zip(self._tables, self._entries, strict=True)
-            for name, x in entries.items()
-            if x is not None
+        else:
+            self.blend(condition)
+
+    def blend(self, condition: Tensor) -> None:
+        """Restore the values on the device. A buffer with a new shape is a cache, and stays."""
+        tensors = [
+            new if (new := table[name]) is not None and new.shape == old.shape else old
+            for (table, name), old in zip(self._slots, self._tensors, strict=True)
         ]
-        pairs = zip(self._tensors, (found[i] for i in self._order), strict=True)
-        # A buffer that has changed its shape is a cache, and stays.
-        tensors = [new if new is not None and new.shape == old.shape else old for old, new in pairs]
-        now = self._values.blank().read(tensors)
+        now = self._values.twin.read(tensors)
         for before, leaf in zip(self._values.leaves, now.leaves, strict=True):
             torch.where(condition.to(leaf.device), before, leaf, out=leaf)
         now.write(tensors)
 
 
-class Buffers:
-    """Lets each call of the closure start from the same buffers, and keeps the first's update."""
-
-    def __init__(self, modules: list[nn.Module]) -> None:
-        tables = [module._buffers for module in modules if module._buffers]
-        self._any = bool(tables)
-        self._before, self._after = Snapshot(tables), Snapshot(tables)
-
-    def begin(self) -> None:
-        if self._any:
-            self._before.take()
-
-    def rewind(self) -> None:
-        if self._any:
-            self._before.restore()
-
-    def saw_average(self) -> None:
-        pass
-
-    def end(self, info: Any) -> None:
-        """A batch that was not fit to step on must not leave NaN in the statistics."""
-        if self._any:
-            self._before.restore_if(info.skipped)
-
-    @contextmanager
-    def kept(self) -> Iterator[None]:
-        self._after.take()
-        try:
-            yield
-        finally:
-            self._after.restore()
+def _writable(buffer: Tensor | None) -> bool:
+    """What we cannot write to, such as a broadcast, its module cannot write to either."""
+    return (
+        buffer is not None
+        and not (nn.parameter.is_lazy(buffer) or is_sharded(buffer) or buffer.is_meta)
+        and not (buffer.is_inference() or buffer.is_quantized)
+        and buffer.layout == torch.strided
+        and all(
+            stride or size < 2 for stride, size in zip(buffer.stride(), buffer.shape, strict=True)
+        )
+    )

@@ -20,8 +20,6 @@ def evaluate(closure: Closure, params: list[Tensor]) -> Any:
     """Leave the gradient in `.grad`, whether or not the closure calls `backward`."""
     for param in params:
         param.grad = None
-    # Autocast around the step would go on serving its casts of the earlier weights.
-    torch.clear_autocast_cache()
     with torch.enable_grad():
         loss = closure()
         for param in params:
@@ -65,8 +63,8 @@ class Replay:
     def __call__(self) -> Any:
         """Evaluate at the weights that the model now holds, with the first call's draws."""
         self._draws.restore()
-        self._modules.buffers.rewind()
-        self._modules.expose_weights()
+        self._modules.before.restore()
+        self._modules.weights_changed()
         try:
             return evaluate(self._closure, self._params)
         except RuntimeError as error:
@@ -81,10 +79,11 @@ class Replay:
         draws, grads = Draws(self._devices), [p.grad for p in params]
         for param in params:
             param.grad = None
+        self._modules.after.take()
         try:
-            with self._modules.buffers.kept():
-                yield
+            yield
         finally:
+            self._modules.after.restore()
             draws.restore()
             for param, grad in zip(params, grads, strict=True):
                 param.grad = grad

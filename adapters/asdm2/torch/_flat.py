@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import groupby
 
 import torch
@@ -43,6 +44,11 @@ class Flat:
     def blank(self) -> "Flat":
         """Another of the same layout, not yet filled."""
         return Flat([torch.empty_like(leaf) for leaf in self.leaves], self.layout)
+
+    @cached_property
+    def twin(self) -> "Flat":
+        """A blank that is made once, for scratch."""
+        return self.blank()
 
     def read(self, tensors: list[Tensor]) -> "Flat":
         """Copy the tensors in."""

@@ -65,9 +65,9 @@ class Passes:
         self._run.place(point)
         self._replay()
         # The core asks for g(θ̄) before any shifted point.
-        if not self._seen_average:
+        if not self._seen_average and self._modules.statistics:
             self._seen_average = True
-            self._modules.buffers.saw_average()
+            self._modules.statistics.saw_average()
         return self._run.collect()
 
     def _product(self, v: Flat) -> Flat:

@@ -13,7 +13,7 @@ from torch.autograd.function import BackwardCFunction
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from ._modules import graph_of
+from ._modules import graph_of, in_process_group
 from ._precision import no_autocast
 
 _Gradient = Sequence[Tensor | None]
@@ -94,7 +94,7 @@ class Products(TorchFunctionMode):
         g = self._derivative(losses, seeds, create_graph=True)
         self._backwards += 1
         # DistributedDataParallel reduces once for each forward pass, so there none can be saved.
-        self._graph = g if self._backwards == 1 and not _in_process_group() else None
+        self._graph = g if self._backwards == 1 and not in_process_group() else None
         products = dict(zip(self._params, self._times_v(g), strict=True))
         # It also waits for the hook of each parameter that the loss has reached.
         reached = list(dict.fromkeys(x.variable for x in nodes if hasattr(x, "variable")))
@@ -137,10 +137,6 @@ def _stops_gradient(func: Any, args: Any, result: Tensor) -> bool:
         and result.numel() > 1
         and any(isinstance(x, Tensor) and x.requires_grad for x in args)
     )
-
-
-def _in_process_group() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
 def _edited(grad: Tensor, version: int, value: Tensor | None) -> bool:

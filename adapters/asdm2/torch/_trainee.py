@@ -34,22 +34,23 @@ class Trainee:
         self.run: Run | None = None
         self.repeating = False
         self._modules: Modules | None = None
+        self._correction: list[list[float]] = []  # of BatchNorm, while there are no modules
         # State outside the run: of parameters that are frozen now, or all of it after unpickling.
         self._parked: Saved | None = None
 
     def step(self, closure: Closure, groups: Groups, average: bool) -> tuple[Any, Info]:
         run = self.current(groups)
         if self._modules is None:
-            self._modules = Modules(self.module, run.weights.params)
+            self._modules = Modules(self.module, run.weights.params, self._correction)
         modules, params = self._modules, run.weights.params
         self._choose_engine(run)
         run.adopt_edits()
-        modules.buffers.begin()
+        modules.begin()
         repeats = run.measures() or not self.findings.repeatable
         replay = Replay(closure, params, modules) if repeats else None
         try:
             run.place(run.theta)
-            modules.expose_weights()
+            modules.weights_changed()
             loss = evaluate(closure, params)
             if run.unreached:
                 run = self._regrouped(run, groups)
@@ -59,9 +60,9 @@ class Trainee:
             else:
                 self.repeating = True
                 info = Passes(run, modules, replay, self.findings, loss).step(groups, average)
-            modules.buffers.end(info)
+            modules.end(info, average)
         except BaseException:
-            modules.buffers.rewind()
+            modules.before.restore()
             raise
         finally:
             self.repeating = False
@@ -78,9 +79,8 @@ class Trainee:
 
     def _show(self, run: Run) -> None:
         run.place(run.held)
-        torch.clear_autocast_cache()
         if self._modules:
-            self._modules.expose_weights()
+            self._modules.weights_changed()
 
     def _choose_engine(self, run: Run) -> None:
         due = run.state.calls >= first_compiled_step(run.weights, self.compile)
@@ -98,7 +98,7 @@ class Trainee:
         """The run for the parameters as they are now."""
         if self.run is not None and self.run.weights.signature == signature(groups):
             return self.run
-        self._modules = None
+        self._modules, self._correction = None, self._batch_norm()
         return self._install(self.saved(), groups, set())
 
     def _install(self, saved: Saved | None, groups: Groups, idle: set[Tensor]) -> Run:
@@ -136,7 +136,12 @@ class Trainee:
                 self.current(groups)
                 return self.checkpoint(groups)
             saved = Saved(saved.shared, copied(saved.tensors))
-        return Saved(saved.shared | {"exact": self.findings.exact}, saved.tensors)
+        ours = {"exact": self.findings.exact, "batch_norm": self._batch_norm()}
+        return Saved(saved.shared | ours, saved.tensors)
+
+    def _batch_norm(self) -> list[list[float]]:
+        statistics = self._modules and self._modules.statistics
+        return statistics.correction.tolist() if statistics else self._correction
 
     def load(self, saved: Saved, groups: Groups) -> None:
         if saved.shared["state"]["calls"]:
@@ -144,7 +149,7 @@ class Trainee:
         else:
             self.config = Config(**saved.shared["config"])
             self.run = self._parked = None
-        self._modules = None
+        self._modules, self._correction = None, saved.shared["batch_norm"]
         self.findings.exact = self.may_be_exact and saved.shared["exact"]
 
     def set_clip_norm(self, limit: float | None) -> None:
@@ -159,4 +164,5 @@ class Trainee:
         with torch.no_grad():
             saved = self.saved()
             parked = saved and Saved(saved.shared, copied(saved.tensors))
-        return vars(self) | {"run": None, "_modules": None, "_parked": parked}
+        kept = {"_parked": parked, "_correction": self._batch_norm()}
+        return vars(self) | kept | {"run": None, "_modules": None}

@@ -13,6 +13,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from scipy import optimize
 
+from asdm2.numpy import ASDM2
 from asdm2core import Config
 
 from ..harness import machine
@@ -42,8 +43,6 @@ def _gradient_counts(config: Config, steps: np.ndarray) -> np.ndarray:
     They depend on the step's number alone, and cannot be counted under `jit`. So count them on a
     toy problem, and continue at the rate of the second half of that run.
     """
-    from asdm2.numpy import ASDM2
-
     random, optimizer = np.random.default_rng(0), ASDM2(np.ones((2, 2)), config)
     counts = [0]
 
@@ -89,7 +88,7 @@ def full_batch(path: Path, method: str, passes: int, seed: int, device: str) -> 
         data = jax.device_put(jax.tree.map(np.float64, rows))
 
         def loss(theta: jax.Array, data: Any) -> jax.Array:
-            return network.loss(unravel(theta), *data)
+            return network.error(unravel(theta), *data)
 
         def product(theta: jax.Array, v: jax.Array, data: Any) -> Any:
             return jax.jvp(lambda theta: jax.grad(loss)(theta, data), (theta,), (v,))[1]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from asdm2.jax import averaged, optimizer
 from asdm2core import Config
 
 from . import machine
@@ -34,8 +35,6 @@ class Method(NamedTuple):
 
 def ours(config: Config) -> Method:
     """Return ASDM2 through its public adapter."""
-    from asdm2.jax import averaged, optimizer
-
     return Method(optimizer(config), averaged)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 def worker_environment(device: str) -> dict[str, str]:
     """Return the variables that hold a new process to one thread and to `device`."""
     threads = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"]
-    environment = dict.fromkeys(threads, "1")
+    environment = dict.fromkeys([*threads, "TORCHINDUCTOR_COMPILE_THREADS"], "1")
     if device == "gpu":
         return environment | {
             "JAX_PLATFORMS": "cuda",

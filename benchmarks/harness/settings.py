@@ -70,7 +70,11 @@ def _sources(package: str) -> dict[str, bytes]:
 
 def version(config: Config, framework: str) -> str:
     """Hash every field of `config`, the core's source and that of the framework's adapter."""
-    adapter = {name: text for name, text in _sources("asdm2").items() if framework in name}
+    adapter = {
+        name: text
+        for name, text in _sources("asdm2").items()
+        if name.startswith((framework, "_"))  # The private modules are shared by the adapters.
+    }
     parts = (
         dataclasses.asdict(config),
         sorted(_sources("asdm2core").items()),

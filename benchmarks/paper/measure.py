@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from asdm2.jax import info
 from asdm2core import Config
 
 from ..harness.datasets import Rows
@@ -16,7 +17,7 @@ from . import networks
 from .methods import Classic
 from .published import ADAPTED, BATCH
 
-_STRETCH = 5000  # Steps whose row numbers are drawn at once, and rows evaluated at once.
+_STRETCH = 1000  # Steps whose row numbers are drawn at once, and rows evaluated at once.
 _READINGS = 20
 
 
@@ -53,7 +54,7 @@ def run(
     for stop, gap in zip(stops[1:], np.diff(stops), strict=True):
         seconds += training.advance(batches.draw(gap))
         if stop in middle and isinstance(entrant, Config):
-            readings.append([float(getattr(training.state.info, name)) for name in ADAPTED])
+            readings.append([float(getattr(info(training.state), name)) for name in ADAPTED])
     return {
         "loss": _whole_set(network.error, training.answer(), rows),
         "midway": np.mean(readings, axis=0).tolist() if readings else None,

@@ -18,7 +18,7 @@ from . import images
 from .published import CLASSIFIERS, PROBLEMS
 
 _CONNECTIONS = 15  # Into each unit, under sparse initialization.
-_CHANNELS = (3, 32, 32, 16, 32, 32, 3)
+_CHANNELS = ((3, 32), (32, 16), (16, 4 * 32), (32, 4 * 3))  # Into and out of each convolution.
 
 
 class Network(NamedTuple):
@@ -34,6 +34,11 @@ def _squared_error(output: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.sum((output - y) ** 2) / len(y)
 
 
+def _least_squares(init: Callable[[np.random.Generator], Any], error: Loss) -> Network:
+    """Minimize half the error: Table II's rates for CM and AG are twice too high for the whole."""
+    return Network(init, lambda params, x, y: error(params, x, y) / 2, error)
+
+
 def one_hot_rows(path: Path) -> Rows:
     """Return standardized inputs with one-hot targets."""
     x, y = load(path)
@@ -47,10 +52,10 @@ def classifier(rows: Rows, hidden: int) -> Network:
         first = dense(random, rows.x.shape[1], hidden)
         return [first, dense(random, hidden, rows.y.shape[1], gain=0.0)]
 
-    def loss(layers: list[Layer], x: jax.Array, y: jax.Array) -> jax.Array:
+    def error(layers: list[Layer], x: jax.Array, y: jax.Array) -> jax.Array:
         return _squared_error(affine(layers[1], through(layers[:1], x, jax.nn.sigmoid)), y)
 
-    return Network(init, loss, loss)
+    return _least_squares(init, error)
 
 
 def _sparse(random: np.random.Generator, inputs: int, outputs: int) -> Layer:
@@ -72,34 +77,37 @@ def _dense_autoencoder(pixels: int, hidden: Sequence[int], *, linear_output: boo
         logits = autoencode(layers[:-1], layers[-1], x)
         return jnp.sum(optax.sigmoid_binary_cross_entropy(logits, y)) / len(y)
 
-    return Network(init, error if linear_output else cross_entropy, error)
+    return _least_squares(init, error) if linear_output else Network(init, cross_entropy, error)
+
+
+def _convolve(layer: Layer, x: jax.Array, stride: int = 1) -> jax.Array:
+    """A 3 x 3 convolution as one product: XLA's own is very slow inside a loop on a CPU."""
+    side, padded = x.shape[1], jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    corners = itertools.product(range(3), repeat=2)
+    shifted = [padded[:, i : i + side : stride, j : j + side : stride] for i, j in corners]
+    return affine(layer, jnp.concatenate(shifted, axis=3))
+
+
+def _enlarge(x: jax.Array) -> jax.Array:
+    """Turn four channels into one of twice the height and width."""
+    rows, side = x.shape[:2]
+    return (
+        x.reshape(rows, side, side, 2, 2, -1).swapaxes(2, 3).reshape(rows, 2 * side, 2 * side, -1)
+    )
 
 
 def _convolutional_autoencoder() -> Network:
     """Our stand-in: the paper does not describe its network. The code is 8 x 8 x 16."""
 
     def init(random: np.random.Generator) -> list[Layer]:
-        layers = [dense(random, 9 * a, b, np.sqrt(2)) for a, b in itertools.pairwise(_CHANNELS)]
-        return [layer | {"w": layer["w"].reshape(3, 3, -1, len(layer["b"]))} for layer in layers]
+        return [dense(random, 9 * inputs, outputs) for inputs, outputs in _CHANNELS]
 
-    def convolve(layer: Layer, x: jax.Array, stride: int = 1) -> jax.Array:
-        layout = ("NHWC", "HWIO", "NHWC")
-        kernel = jnp.asarray(layer["w"])
-        y = jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, "SAME", dimension_numbers=layout)
-        return y + layer["b"]
+    def error(layers: list[Layer], x: jax.Array, y: jax.Array) -> jax.Array:
+        code = _convolve(layers[1], jax.nn.relu(_convolve(layers[0], x, stride=2)), stride=2)
+        hidden = _enlarge(jax.nn.relu(_convolve(layers[2], code)))
+        return _squared_error(jax.nn.sigmoid(_enlarge(_convolve(layers[3], hidden))), y)
 
-    def double(x: jax.Array) -> jax.Array:
-        return x.repeat(2, axis=1).repeat(2, axis=2)
-
-    def loss(layers: list[Layer], x: jax.Array, y: jax.Array) -> jax.Array:
-        for layer in layers[:2]:
-            x = jax.nn.relu(convolve(layer, x, stride=2))
-        x = convolve(layers[2], x)
-        for layer in layers[3:5]:
-            x = double(jax.nn.relu(convolve(layer, x)))
-        return _squared_error(jax.nn.sigmoid(convolve(layers[5], x)), y)
-
-    return Network(init, loss, loss)
+    return _least_squares(init, error)
 
 
 @functools.cache

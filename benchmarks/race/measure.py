@@ -23,7 +23,9 @@ _PEER_TURNS = 8
 class Run(Protocol):
     """One optimizer on one task and seed, in either framework."""
 
-    compile_seconds: float
+    @property
+    def compile_seconds(self) -> float:
+        """The time spent compiling so far."""
 
     def advance(self, batches: np.ndarray) -> float:
         """Take a step on each batch of row numbers, and return the seconds that took."""

@@ -1,17 +1,19 @@
 """A run of a PyTorch task."""
 
 import copy
-import time
+import gc
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.lib.array_utils import byte_bounds
 from torch import Tensor, nn
-from torch._dynamo.utils import counters
 
+from asdm2.torch import ASDM2
 from asdm2core import Config
 
 from ..harness import machine
@@ -22,36 +24,34 @@ from .tasks import Task, split
 
 class _Ours(torch_peers.Stepper):
     def __init__(self, model: nn.Module, config: Config) -> None:
-        from asdm2.torch import ASDM2
-
         super().__init__(ASDM2(model, config))
 
     def step(self, loss: Callable[[], Tensor]) -> None:
         self.optimizer.step(loss)
 
 
-def _tensors(value: Any, seen: set[int]) -> Iterator[Tensor]:
-    """Yield every tensor that an object holds, however deep."""
-    if id(value) in seen or isinstance(value, type) or type(value) is type(torch):
+def _spans(value: Any, seen: set[int]) -> Iterator[tuple[int, int]]:
+    """Yield the addresses at which each tensor or array in an object starts and ends."""
+    if id(value) in seen or isinstance(value, type | ModuleType | FunctionType):
         return
     seen.add(id(value))
     if isinstance(value, Tensor):
-        yield value
-        return
-    if isinstance(value, dict):
-        children = list(value.values())
-    elif isinstance(value, list | tuple):
-        children = list(value)
+        storage = value.untyped_storage()
+        yield storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+    elif isinstance(value, np.ndarray):
+        yield byte_bounds(value)
     else:
-        children = list(getattr(value, "__dict__", {}).values())
-        children += [getattr(value, name, None) for name in getattr(value, "__slots__", ())]
-    for child in children:
-        yield from _tensors(child, seen)
+        for child in gc.get_referents(value):
+            yield from _spans(child, seen)
 
 
-def _storages(value: Any) -> dict[int, int]:
-    storages = (tensor.untyped_storage() for tensor in _tensors(value, set()))
-    return {storage.data_ptr(): storage.nbytes() for storage in storages}
+def _bytes_held(value: Any) -> int:
+    """Count memory that several views share once."""
+    total = reached = 0
+    for start, end in sorted(_spans(value, set())):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
 
 
 class Run:
@@ -77,7 +77,12 @@ class Run:
             else _Ours(self._model, entrant)
         )
         self._clock = machine.clock(device)
-        self.compile_seconds = 0.0
+
+    @property
+    def compile_seconds(self) -> float:
+        """The time spent compiling. The peers compile nothing."""
+        optimizer = self._stepper.optimizer
+        return optimizer.compile_seconds if isinstance(optimizer, ASDM2) else 0.0
 
     def _now(self) -> float:
         if self._device.type == "cuda":
@@ -87,18 +92,17 @@ class Run:
     def advance(self, batches: np.ndarray) -> float:
         """Take a step on each batch of row numbers, and return the seconds that took.
 
-        A step during which torch.compile was at work counts as compilation instead.
+        A step during which ASDM2 compiled its arithmetic counts as compilation instead.
         """
         x, y = self._train
         compiling = 0.0
         all_rows = torch.from_numpy(batches).to(self._device)
         start = self._now()
         for rows in all_rows:
-            frames, before, wall = counters["frames"]["total"], self._clock(), time.perf_counter()
+            compiled, before = self.compile_seconds, self._clock()
             self._stepper.step(partial(self._model, x[rows], y[rows]))
-            if counters["frames"]["total"] != frames:
+            if self.compile_seconds != compiled:
                 compiling += self._now() - before
-                self.compile_seconds += time.perf_counter() - wall
         return self._now() - start - compiling
 
     @torch.no_grad()
@@ -115,6 +119,6 @@ class Run:
     def state_size(self) -> float:
         """Return the bytes that the optimizer holds over the bytes of the parameters."""
         params = list(self._model.parameters())
-        own = _storages([self._model, [param.grad for param in params], self._train])
-        held = sum(size for at, size in _storages(self._stepper).items() if at not in own)
+        own = [self._model, [param.grad for param in params], self._train]
+        held = _bytes_held([own, self._stepper]) - _bytes_held(own)
         return held / sum(param.nbytes for param in params)

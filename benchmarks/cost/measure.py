@@ -1,0 +1,18 @@
+"""What a worker runs."""
+
+from pathlib import Path
+
+from ..harness.store import Record
+from . import updates, whole
+from .cases import Case, Update, Whole
+
+
+def measure(case: Case, path: Path | None, device: str) -> Record:
+    """Measure one case. `path` is its data set, if it has one."""
+    if isinstance(case, Update):
+        return updates.measure(case, device)
+    if isinstance(case, Whole):
+        return whole.measure(case, path, device)
+    from .jax_models import compile_time
+
+    return compile_time(case, device)

@@ -1,0 +1,168 @@
+"""The optimizer alone: its time beside AdamW's and a plain copy's, and its peak memory."""
+
+import itertools
+import statistics
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import asdm2core
+from asdm2core import Config, Info
+
+from ..harness.store import Record
+from . import gpu
+from .cases import COMPILED, JAX, SETTINGS, Update
+
+STORED = 4  # Gradients to take turns with: a preset's step reads four different arrays.
+_LATE = 10_000  # By this call the schedule has settled.
+_SECONDS = 0.5
+_FEWEST, _MOST = 5, 200
+_MOST_COMPILED = 7  # Reaching a measuring step would only cost more compilation.
+
+
+class Bench(ABC):
+    """ASDM2 and AdamW in one framework, each with parameters of its own."""
+
+    compile_seconds = 0.0
+
+    def __init__(self, case: Update, device: str) -> None:
+        self.case, self.device = case, device
+        # One step of start-up, and not ten, leads to the same later steps.
+        self.config = replace(SETTINGS[case.setting], t0=1)
+        self._turn = 0
+
+    def draw(self, seed: int) -> list[np.ndarray]:
+        """Return random arrays. Repeating one block is much faster than drawing 1e8 numbers."""
+        block = np.random.default_rng(seed).standard_normal(min(self.case.size, 1_000_003), "f")
+        flat = np.resize(block, self.case.size)
+        return list(flat.reshape(-1, *self.case.shapes[0]))
+
+    def rotated(self, stored: list[Any]) -> list[Any]:
+        """Return the stored gradients, starting one further on at each call."""
+        self._turn = (self._turn + 1) % STORED
+        return stored[self._turn :] + stored[: self._turn]
+
+    @abstractmethod
+    def start(self, calls: int) -> None:
+        """Take the first step, and then set the count of calls."""
+
+    @abstractmethod
+    def ours(self) -> None: ...
+
+    @abstractmethod
+    def adamw(self) -> None: ...
+
+    @abstractmethod
+    def copy(self) -> None:
+        """Read as many numbers as there are parameters, and write them elsewhere."""
+
+    @abstractmethod
+    def info(self) -> Info: ...
+
+    @abstractmethod
+    def state_bytes(self) -> int:
+        """Return all that ASDM2 holds between steps, beyond one copy of the parameters."""
+
+    @abstractmethod
+    def scratch_bytes(self) -> int:
+        """Take a step, and return the most that it allocated."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Return when the device has finished."""
+
+    def arithmetic_seconds(self) -> float | None:
+        """Return the part of a step that is compiled arithmetic, where the rest is not."""
+        return None
+
+
+def words_moved(config: Config) -> int:
+    """Count the numbers that a plain step must read or write for each parameter.
+
+    It reads and writes θ and each vector of the state, and reads each gradient and product.
+    """
+    vectors: list[Any] = []
+
+    def note(vector: Any) -> Any:
+        vectors.extend(x for x in vector if x is not None)
+        return vector
+
+    asdm2core.map_state(asdm2core.init(np.zeros(1, "f"), config), note, tuple)
+    return 2 * (1 + len(vectors)) + (4 if config.tuner == "hypergradient" else 1)
+
+
+def _before_measuring(config: Config) -> int:
+    state = asdm2core.init(np.zeros(1, "f"), config)
+    counts = itertools.count(_LATE)
+    return next(n for n in counts if asdm2core.measures(state._replace(calls=n), config))
+
+
+def _scratch(bench: Bench) -> int:
+    """Return the most of any step up to one that measures, leaving out those that compile."""
+    most = 0
+    while True:
+        compiling, used = bench.compile_seconds, bench.scratch_bytes()
+        if bench.compile_seconds == compiling:
+            most = max(most, used)
+            if bench.info().measured:
+                return most
+
+
+def _seconds(bench: Bench, action: Callable[[], None]) -> float:
+    start = time.perf_counter()
+    action()
+    bench.wait()
+    return time.perf_counter() - start
+
+
+def _times(bench: Bench) -> dict[str, float]:
+    """Return medians, taken in turns so that all three meet the same load on the machine."""
+    actions = {"ours": bench.ours, "adamw": bench.adamw, "copy": bench.copy}
+    for action in actions.values():
+        _seconds(bench, action)
+    always_measures, rounds = bench.config.tuner == "hypergradient", []
+    most = _MOST_COMPILED if bench.case.interface == COMPILED else _MOST
+    with gpu.turn(bench.device):
+        end = time.perf_counter() + _SECONDS
+        while len(rounds) < _FEWEST or (len(rounds) < most and time.perf_counter() < end):
+            times = {name: _seconds(bench, action) for name, action in actions.items()}
+            used = bench.info()
+            if used.skipped:
+                raise RuntimeError("A step was skipped, so its time is not that of a real one.")
+            if always_measures or not used.measured:
+                rounds.append(times)
+    return {name: statistics.median(times[name] for times in rounds) for name in actions}
+
+
+def _bench(case: Update, device: str) -> Bench:
+    if case.interface == JAX:
+        from .jax_updates import JaxBench
+
+        return JaxBench(case, device)
+    if case.interface.startswith("torch"):
+        from .torch_updates import TorchBench
+
+        return TorchBench(case, device)
+    from .array_updates import AdapterBench, CoreBench
+
+    return (CoreBench if case.interface == "core" else AdapterBench)(case, device)
+
+
+def measure(case: Update, device: str) -> Record:
+    """Return seconds a step, memory in bytes and, on a GPU, what a step asks of the device."""
+    bench = _bench(case, device)
+    calls = _before_measuring(bench.config)
+    bench.start(calls if case.has_memory else calls + 1)
+    record: Record = {"words": words_moved(bench.config)}
+    if case.has_memory:
+        record |= {"scratch": _scratch(bench), "state": bench.state_bytes()}
+    record |= _times(bench)
+    if device == "gpu":
+        with gpu.turn(device):
+            record |= gpu.activity(bench.ours, bench.wait)
+    arithmetic = record.pop("triton_seconds", None) or bench.arithmetic_seconds()
+    return record | {"arithmetic": arithmetic, "compile": bench.compile_seconds}

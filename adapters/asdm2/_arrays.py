@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import asdm2core as core
 from asdm2core import Config, Info
 from asdm2core._checkpoint import _converted
-from asdm2core._checks import per_leaf
+from asdm2core._checks import check_callable, per_leaf
 from asdm2core._compat import Array, Vector, array_namespace
 
 from . import _archive, _fit
@@ -101,11 +101,7 @@ class ArrayOptimizer:
                 difference of `grad` does.
             multiplier: Scales this step, for a schedule.
         """
-        if not callable(grad):
-            raise TypeError(
-                f"grad must be a function of the parameters, not a {type(grad).__name__}: ASDM2 "
-                "also needs gradients at other points. Pass `lambda p: gradient(p, batch)`."
-            )
+        check_callable(grad)
         (scale,), keys = per_leaf("multiplier", [multiplier], 1), self._buckets.keys
         self._theta, self._state, info = core.step(
             self._theta,

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from itertools import accumulate, groupby
 from typing import Any
 
-from asdm2core import Config, State, pack, pack_state, unpack, unpack_state
+from asdm2core import Config, State, map_state, pack, pack_state, unpack, unpack_state
 from asdm2core._blocks import runs_of
 from asdm2core._compat import Array, Layout, Shape, Vector
-from asdm2core._packing import map_state
 
 
 class Buckets:

@@ -22,4 +22,4 @@ class ASDM2(ArrayOptimizer):
     _library = "numpy"
     _array_types = (np.ndarray, np.generic)  # arithmetic on 0-d arrays gives scalars
     _to_host = np.array
-    _bucket_size = 2**15  # the temporaries of a formula then stay in the processor's cache
+    _bucket_size = 2**17  # larger temporaries fall out of the processor's cache

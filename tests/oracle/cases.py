@@ -54,7 +54,11 @@ CASES = {
     "n_extras": problem(paper("n", max_step_size=0.04, **EXTRAS), "network", FOLDED),
     "b_short_memory": problem(paper("b", c=0.5, delta=0.3, t0=6), "square", [(4,)], steps=30),
     "n_no_averaging": problem(
-        paper("n", delta=0.5, t0=3, max_step_size=0.05, c=300.0), "square", [(4,)], start=4.0, steps=20
+        paper("n", delta=0.5, t0=3, max_step_size=0.05, c=20.0),
+        "square",
+        [(4,)],
+        start=4.0,
+        steps=20,
     ),
     "b_far_start": problem(paper("b"), "soft", [(4,)], start=8.0, steps=6),
     "n_no_curvature": problem(paper("n"), "absolute", [(3, 2)], steps=15),

@@ -94,7 +94,7 @@ class Hypergradient:
         k = 0.0
         if self.first_start_up:
             k = now.clip * norm(run.s(now.hessian_times(now.sg))) / norm(now.sg)
-        if k == 0:
+        if k * (limit if n == 0 else run.beta) <= 1e-5:
             run.events["no curvature"] += 1
             beta = 0.01 * limit if n == 0 else run.beta
         elif n == 0:

@@ -1,7 +1,7 @@
 """The golden traces: small problems, and what a float64 oracle did on them."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -80,7 +80,8 @@ def _problem_and_steps(content: dict[str, Any]) -> tuple[dict[str, Any], Recordi
         raise ValueError(f"it holds {len(expected.steps)} of its {problem['steps']!r} steps")
     # Damage must show here, where the file's name is known, and not as a fault of a backend.
     case = case_of(problem, "float64")
-    Config(**case.config)
+    if missing := set(asdict(Config(**case.config))) - set(case.config):
+        raise ValueError(f"its config lacks {sorted(missing)}")
     case.model.loss(np, case.theta, case.batches[0])
     size = sum(p.size for p in case.theta)
     if any(len(step["theta_bar"]) != size for step in expected.steps):

@@ -1,0 +1,88 @@
+"""Lint, types and tests. `python scripts/check.py` installs nox and runs them all.
+
+Each backend is tested in an environment that has no other, so a stray import fails.
+"""
+
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "venv"
+nox.options.reuse_venv = "yes"
+
+TORCH = "torch==2.13.0"
+BENCHMARKS = ["--requirement", "benchmarks/requirements.txt"]
+
+# What each session installs, and what it runs. The longest come first.
+SUITES = {
+    "torch": (
+        [".[torch]", TORCH, "scikit-learn"],
+        ["tests/torch", "tests/backends/test_torch.py"],
+    ),
+    "jax": (
+        [".[jax]", "flax", "equinox", "orbax-checkpoint", "scikit-learn"],
+        ["tests/jax", "tests/backends/test_jax.py"],
+    ),
+    "benchmarks": (
+        [".", TORCH, *BENCHMARKS],
+        ["tests/benchmarks", "tests/cost", "tests/soak"],
+    ),
+    "numpy": (
+        [".[numpy,plot]", "array-api-strict", "autograd", "hypothesis"],
+        ["tests/core", "tests/arrays", "tests/parity", "tests/backends/test_numpy.py"],
+    ),
+    "transformers": (
+        [".[transformers]", TORCH, "scikit-learn", "prodigyopt"],
+        ["tests/trainers/test_transformers.py"],
+    ),
+    "lightning": ([".[lightning]", TORCH, "scikit-learn"], ["tests/trainers/test_lightning.py"]),
+    "accelerate": ([".[accelerate]", TORCH, "scikit-learn"], ["tests/trainers/test_accelerate.py"]),
+    "packaging": ([], ["tests/packaging"]),
+    "array-api-strict": ([".", "array-api-strict"], ["tests/backends/test_strict.py"]),
+    "cupy": ([".[cupy-cuda12,demo]"], ["tests/backends/test_cupy.py"]),
+}
+
+
+def install(session: nox.Session, *requirements: str) -> None:
+    # Most modules of a framework are never imported, and compiling them doubles the wait.
+    session.install("--no-compile", *requirements)
+
+
+def add_suite(name: str, requirements: list[str], paths: list[str]) -> None:
+    def suite(session: nox.Session) -> None:
+        install(session, "pytest", *requirements)
+        session.run("pytest", "--quiet", *paths, *session.posargs)
+
+    suite.__doc__ = f"Run {', '.join(paths)}."
+    nox.session(name=name)(suite)
+
+
+for name, (requirements, paths) in SUITES.items():
+    add_suite(name, requirements, paths)
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Check the source with mypy, against the frameworks' own annotations."""
+    extras = ".[numpy,plot,jax,lightning,transformers]"
+    install(session, "mypy~=2.5.0", extras, TORCH, "array-api-strict")
+    session.run("mypy", "asdm2core", "adapters/asdm2", "scripts")
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff on all code, and look for tests that no session runs."""
+    install(session, "ruff~=0.17.8")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    claimed = [path for _, paths in SUITES.values() for path in paths]
+    for file in Path("tests").rglob("test_*.py"):
+        if not any(map(file.is_relative_to, claimed)):
+            session.error(f"No session runs {file}. Add it to SUITES.")
+
+
+@nox.session(default=False)
+def slow(session: nox.Session) -> None:
+    """Run the tests of the core that take minutes."""
+    install(session, "pytest", *SUITES["numpy"][0])
+    session.run("pytest", "-m", "slow", "tests/core", *session.posargs)

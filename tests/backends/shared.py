@@ -1,0 +1,49 @@
+"""The golden replay, and a resume from NumPy, for the test module of each backend."""
+
+import numpy as np
+import pytest
+
+from asdm2 import parity
+from asdm2.parity._backends import BACKENDS
+from asdm2core import export_state, import_state
+from tests.support import Bowl, Run, each, each_config, each_dtype
+
+
+def golden_test(backend):
+    """A test of each trace on each device. A backend that is not installed fails to load."""
+    targets = {target.device: target for target in BACKENDS[backend].targets()}
+
+    @each("target", targets or {"none": pytest.param(None, marks=pytest.mark.skip("no GPU"))})
+    @each_dtype
+    @each("trace", {trace.name: trace for trace in parity.golden_traces()})
+    def test(target, dtype, trace):
+        if dtype not in target.dtypes:
+            pytest.skip(f"{target.device} has no {dtype}")
+        worst = parity.check(target.replay, dtypes=[dtype], traces=[trace])
+        assert worst.error <= parity.TOLERANCES[dtype]
+
+    return test
+
+
+def resume_test(convert, to_host):
+    """A test that a run of the core moves from NumPy to another library and back."""
+
+    def away(run):
+        saved, theta = export_state(run.state, run.config), [convert(x) for x in run.theta]
+        return Run(theta, *import_state(saved, theta))
+
+    def home(run):
+        saved, theta = export_state(run.state, run.config), [to_host(x) for x in run.theta]
+        for name, value in saved["state"].items():
+            saved["state"][name] = value if isinstance(value, int | float) else to_host(value)
+        return Run(theta, *import_state(saved, theta))
+
+    @each_config
+    def test(config):
+        here, there = (Bowl([(4, 3), (3,)], "float32", c) for c in (np.asarray, convert))
+        start = Run.start(here.start, config).train(here, 8)
+        end = home(away(start).train(there, 5)).train(here, 5)
+        for a, b in zip(end.answer, start.train(here, 10).answer, strict=True):
+            np.testing.assert_allclose(a, b, atol=1e-4)
+
+    return test

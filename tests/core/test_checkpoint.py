@@ -1,0 +1,124 @@
+"""State exports to plain values, resumes exactly, and is refused where it does not fit."""
+
+import copy
+import json
+import math
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+
+from asdm2core import Config, export_state, freeze, import_state
+from tests.support import Bowl, Run, assert_same, each_config, each_dtype
+
+SHAPES = [(4, 3), (3,), ()]
+
+
+def through_json(saved):
+    return json.loads(json.dumps(saved, default=lambda x: x.tolist(), allow_nan=False))
+
+
+@each_config
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_resuming_at_every_step_changes_nothing(config, dtype):
+    problem = Bowl(SHAPES, dtype)
+    straight = resumed = Run.start(problem.start, config)
+    for t in range(45):
+        if t == 35:
+            straight, resumed = (
+                run._replace(state=freeze(run.state)) for run in (straight, resumed)
+            )
+        saved = through_json(export_state(resumed.state, resumed.config))
+        resumed = Run(resumed.theta, *import_state(saved, resumed.theta))
+        grad = problem.grad(t, {0: 0.0, 5: math.nan, 20: math.nan}.get(t, 1.0))
+        straight, resumed = straight.step(grad), resumed.step(grad)
+        assert resumed.info == straight.info
+    assert_same(resumed.entries(), straight.entries())
+
+
+@each_config
+@each_dtype
+def test_an_export_is_plain(config, dtype):
+    problem = Bowl([(4, 3), (3,)], dtype)
+    saved = export_state(Run.start(problem.start, config).train(problem, 3).state, config)
+    assert saved["format"] == 1
+    assert saved["config"] == asdict(config)
+    for name, value in saved["state"].items():
+        assert type(value) in (bool, int, float) or (type(value) is np.ndarray and value.ndim), name
+
+
+def test_the_stored_config_wins():
+    config, problem = Config.paper("b", delta=0.01, nesterov=True), Bowl(SHAPES)
+    saved = export_state(Run.start(problem.start, config).state, config)
+    assert import_state(saved, problem.start)[1] == config != Config()
+
+
+@each_config
+@pytest.mark.parametrize(("old", "new"), [("float32", "float64"), ("float64", "float32")])
+def test_resuming_in_another_dtype_agrees_to_rounding(config, old, new):
+    problem = Bowl(SHAPES, old)
+    run = Run.start(problem.start, config).train(problem, 15)
+    theta = [np.asarray(x, new) for x in run.theta]
+    moved = Run(theta, *import_state(export_state(run.state, config), theta))
+    for a, b in zip(moved.train(problem, 10).answer, run.train(problem, 10).answer, strict=True):
+        assert a.dtype == new
+        np.testing.assert_allclose(a, b, atol=1e-4)
+
+
+@each_config
+def test_an_imported_state_shares_no_memory_with_the_checkpoint(config):
+    problem = Bowl([(4, 3)])
+    run = Run.start(problem.start, config).train(problem, 3)
+    saved = copy.deepcopy(export_state(run.state, config))
+    resumed = Run(run.theta, *import_state(saved, run.theta))
+    for value in saved["state"].values():
+        if isinstance(value, np.ndarray):
+            value[...] = 7
+    assert_same(resumed.entries(), run.entries())
+
+
+@pytest.fixture
+def run(config):
+    problem = Bowl(SHAPES, "float32")
+    return Run.start(problem.start, config).train(problem, 3)
+
+
+@each_config
+@pytest.mark.parametrize("shapes", [[(3, 4), (3,), ()], SHAPES[:2], [*SHAPES, (2,)], [(16,)]])
+def test_other_parameters_are_refused(run, shapes):
+    with pytest.raises(ValueError, match="saved for other parameters"):
+        import_state(export_state(run.state, run.config), Bowl(shapes, "float32").start)
+
+
+@each_config
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda s: s.clear(), "not an ASDM2 checkpoint"),
+        (lambda s: s.update(format=2), "format 2.*Upgrade"),
+        (lambda s: s.pop("state"), "damaged.*state"),
+        (lambda s: s.update(state=None), "damaged"),
+        (lambda s: s.update(config=None), "damaged"),
+        (lambda s: s["config"].pop("rho"), "rho.*damaged"),
+        (lambda s: s["config"].update(novelty=1), "novelty.*newer version"),
+        (lambda s: s["config"].update(rho=2), "rho must be"),
+        (lambda s: s["state"].pop("m.1"), "no 'm.1'"),
+        (lambda s: s["state"].update(extra=1), "'extra' too many"),
+        (lambda s: s["state"].update({"m.1": [0, math.nan, 0]}), "'m.1' is not finite"),
+        (lambda s: s["state"].update({"m.1": [0, 1e300, 0]}), "'m.1' is not finite in float32"),
+        (lambda s: s["state"].update({"m.1": "text"}), "'m.1'.*damaged"),
+        (lambda s: s["state"].update(calls=None), "'calls'.*damaged"),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused(run, damage, message):
+    saved = export_state(run.state, run.config)
+    damage(saved)
+    with pytest.raises(ValueError, match=message):
+        import_state(saved, run.theta)
+
+
+@each_config
+def test_exporting_under_the_wrong_config_is_refused(run):
+    normalizer = "diagonal" if run.config.normalizer == "none" else "none"
+    with pytest.raises(ValueError, match="another normalizer or tuner"):
+        export_state(run.state, replace(run.config, normalizer=normalizer))

@@ -17,69 +17,92 @@ Closure = Callable[[], Any]
 
 
 def evaluate(closure: Closure, params: list[Tensor]) -> Any:
-    """Leave the gradient in `.grad`, whether or not the closure calls `backward`."""
-    for param in params:
-        param.grad = None
+    """Fill `.grad`, which must be None, whether or not the closure calls `backward`."""
     with torch.enable_grad():
         loss = closure()
         for param in params:
             if param.grad is not None:
                 return loss
-        if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
-            raise not_a_loss(loss)
-        with no_autocast(loss.device):
-            loss.backward()
+        return _backward(loss)
+
+
+def evaluate_more(closure: Closure, params: list[Tensor]) -> Any:
+    """Add to `.grad`. FSDP2 may be holding gradients back, so adding nothing is no error."""
+    before = [(x, 0 if x is None else x._version) for x in (param.grad for param in params)]
+    with torch.enable_grad():
+        loss = closure()
+        for param, (grad, version) in zip(params, before, strict=True):
+            if param.grad is not None and (param.grad is not grad or grad._version != version):
+                return loss
+        return _backward(loss) if getattr(loss, "requires_grad", False) else loss
+
+
+def _backward(loss: Any) -> Tensor:
+    if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
+        raise not_a_loss(loss)
+    with no_autocast(loss.device):
+        loss.backward()  # type: ignore[no-untyped-call]
     return loss
 
 
 class Draws:
     """The state of the global random generators: PyTorch's, Python's and NumPy's."""
 
-    def __init__(self, devices: set[torch.device]) -> None:
+    def __init__(self, params: list[Tensor]) -> None:
         self._cpu, self._python = torch.get_rng_state(), random.getstate()
-        self._devices = {
-            x: torch.get_device_module(x).get_rng_state(x) for x in devices if x.type != "cpu"
-        }
-        numpy = sys.modules.get("numpy.random")
+        # DataParallel also draws on devices that hold none of our parameters.
+        kinds = map(torch.get_device_module, {p.device.type for p in params} - {"cpu"})
+        self._devices = [
+            (kind, i, kind.get_rng_state(i)) for kind in kinds for i in range(kind.device_count())
+        ]
+        numpy: Any = sys.modules.get("numpy.random")
         self._numpy = numpy and numpy.get_state(legacy=False)
 
     def restore(self) -> None:
         torch.set_rng_state(self._cpu)
         random.setstate(self._python)
-        for device, state in self._devices.items():
-            torch.get_device_module(device).set_rng_state(state, device)
+        for kind, i, state in self._devices:
+            kind.set_rng_state(state, i)
         if self._numpy:
             sys.modules["numpy.random"].set_state(self._numpy)
 
 
 class Replay:
-    """Further calls of the closure in one step. Make it before the first call."""
+    """Evaluates a step's batch again, at the weights that the model then holds."""
 
-    def __init__(self, closure: Closure, params: list[Tensor], modules: Modules) -> None:
-        self._closure, self._params, self._modules = closure, params, modules
-        self._devices = {p.device for p in params}
-        self._draws = Draws(self._devices)
+    def __init__(self, params: list[Tensor], modules: Modules) -> None:
+        self._params, self._modules = params, modules
+        self.parts: list[tuple[Closure, Draws]] = []
+
+    def add(self, closure: Closure) -> None:
+        """Note a part of the batch, just before it is first evaluated."""
+        self.parts.append((closure, Draws(self._params)))
 
     def __call__(self) -> Any:
-        """Evaluate at the weights that the model now holds, with the first call's draws."""
-        self._draws.restore()
+        """Leave the gradient in `.grad`, and return what the last part returned."""
         self._modules.before.restore()
         self._modules.weights_changed()
-        try:
-            return evaluate(self._closure, self._params)
-        except RuntimeError as error:
-            if "unscale_()" in str(error):
-                raise loss_scaling() from error
-            raise
+        for param in self._params:
+            param.grad = None
+        loss = None
+        for closure, draws in self.parts:
+            draws.restore()
+            try:
+                loss = closure()
+            except RuntimeError as error:
+                if "unscale_()" in str(error):
+                    raise loss_scaling() from error
+                raise
+        return loss
 
     @contextmanager
     def unseen(self) -> Iterator[None]:
         """On leaving, generators, buffers and every `.grad` are as the first call left them."""
         params = [*self._params, *self._modules.other_parameters]
-        draws, grads = Draws(self._devices), [p.grad for p in params]
+        draws, grads = Draws(self._params), [p.grad for p in params]
+        self._modules.after.take()
         for param in params:
             param.grad = None
-        self._modules.after.take()
         try:
             yield
         finally:

@@ -12,8 +12,9 @@ from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global
 from asdm2core import Config, Info, freeze
 
 from . import _refusals, _state_dict
-from ._closure import Closure
+from ._closure import Closure, evaluate_more
 from ._shards import local
+from ._step import Step
 from ._trainee import Trainee
 from ._weights import check_parameter
 
@@ -63,6 +64,7 @@ class ASDM2(torch.optim.Optimizer):
         self._trainee = Trainee(module, config, exact_products, compile)
         self._average = average
         self._info: Info | None = None
+        self._step: Step | None = None
 
     @property
     def config(self) -> Config:
@@ -78,7 +80,7 @@ class ASDM2(torch.optim.Optimizer):
     @property
     def repeating(self) -> bool:
         """True while the closure runs again on a batch: the time to skip logging and metrics."""
-        return self._trainee.repeating
+        return self._step is not None and self._step.repeating
 
     @property
     def exact_products(self) -> bool:
@@ -89,15 +91,6 @@ class ASDM2(torch.optim.Optimizer):
     def compile_seconds(self) -> float:
         """The time that steps have spent compiling."""
         return self._trainee.compiler.seconds
-
-    @property
-    def clip_norm(self) -> float | None:
-        """The global norm to which gradients are clipped. It can be set at any time."""
-        return self.config.clip_norm
-
-    @clip_norm.setter
-    def clip_norm(self, limit: float | None) -> None:
-        self._trainee.set_clip_norm(limit)
 
     @property
     def average(self) -> bool:
@@ -124,22 +117,71 @@ class ASDM2(torch.optim.Optimizer):
         """Take one step on one batch, and return what the closure returned at θ.
 
         The closure returns the loss, and may call `backward` itself. It is called again on some
-        steps, and must then see the same batch. If it raises, the step changes nothing.
+        steps, and must then see the same batch. If it raises, the step changes nothing. After
+        `accumulate` no closure is needed.
         """
         if "found_inf" in vars(self):
             del self.found_inf  # type: ignore[attr-defined]
             raise _refusals.loss_scaling()
-        if not callable(closure):
+        if not callable(closure) and (closure is not None or self._step is None):
             # Distributed checkpoints and trainers step on no gradients, or zeros, to set us up.
             grads = (p.grad for group in self.param_groups for p in group["params"])
-            if closure is None and not any(_is_real(grad) for grad in grads):
+            if closure is None and not any(map(_is_real, grads)):
                 return None
             raise _refusals.no_closure()
-        if self._info is None:
-            _refusals.check_caller()
-        with torch.no_grad():
-            loss, self._info = self._trainee.step(closure, self.param_groups, self._average)
-        return loss
+        try:
+            with torch.no_grad():
+                if self._step is not None:
+                    loss = closure and self.accumulate(closure)
+                    self._info = self._step.finish(self._average) or self._info
+                    return loss
+                if self._info is None:
+                    _refusals.check_caller()
+                assert closure is not None
+                self._step = Step(self._trainee, self.param_groups)
+                loss, self._info = self._step.take(closure, self._average)
+                return loss
+        finally:
+            self._step = None
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def accumulate(self, closure: Closure) -> Any:
+        """Evaluate one micro-batch at θ and add to `.grad`; `step()` then moves along the sum.
+
+        In between, gradients can be clipped or read as with any optimizer. The closure is kept
+        until the step, so bind its batch with `functools.partial` and not in a loop's variable.
+        """
+        with self.micro_batch(closure):
+            assert self._step is not None
+            return evaluate_more(closure, self._step.params)
+
+    @contextmanager
+    def micro_batch(self, again: Closure) -> Iterator[None]:
+        """`accumulate`, for a trainer that runs the forward and backward pass itself in this block.
+
+        `again` repeats those passes, on the steps that need it.
+        """
+        if self._step is None:
+            with torch.no_grad():
+                self._step = Step(self._trainee, self.param_groups)
+        step = self._step
+        try:
+            with step.micro_batch(again):
+                yield
+        except BaseException:
+            step.undo()
+            self._step = None
+            super().zero_grad()
+            raise
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear the gradients, and with them any micro-batches since the last step."""
+        step = self._step
+        if step and step.inside:
+            step.forget_earlier_micro_batches()
+        elif step and step.waiting:
+            self._step = None
+        super().zero_grad(set_to_none)
 
     @staticmethod
     def profile_hook_step(func: Any) -> Any:
@@ -161,10 +203,10 @@ class ASDM2(torch.optim.Optimizer):
 
     def freeze(self) -> None:
         """Stop tuning: later steps keep the last rate, and call the closure once."""
-        if self._trainee.saved() is None:
+        if not self._trainee.started():
             raise ValueError("freeze: there is no step size to keep yet. Take some steps first.")
         with torch.no_grad():
-            run = self._trainee.current(self.param_groups)
+            run = self._trainee.run or self._trainee.current(self.param_groups)
         run.state = freeze(run.state)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -195,6 +237,7 @@ class ASDM2(torch.optim.Optimizer):
         def take_run(_: Any, state_dict: dict[str, Any]) -> dict[str, Any]:
             saved, rest = _state_dict.read(state_dict, self.param_groups)
             self._trainee.load(saved, self.param_groups)
+            self._step = None
             return rest
 
         with torch.no_grad(), self.register_load_state_dict_pre_hook(take_run):
@@ -202,7 +245,7 @@ class ASDM2(torch.optim.Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         ours = {"_trainee": self._trainee, "_average": self._average, "_info": self.info}
-        return super().__getstate__() | ours
+        return super().__getstate__() | ours | {"_step": None}
 
 
 def _is_real(grad: Tensor | None) -> bool:

@@ -10,10 +10,10 @@ from asdm2core import Info
 
 from ._closure import Replay
 from ._flat import Flat
-from ._modules import Modules, graph_of
+from ._modules import Modules, graph_of, in_process_group
 from ._products import NotExact, Products
 from ._refusals import changing_batch
-from ._run import Run
+from ._run import Loss, Run
 from ._weights import Groups
 
 log = logging.getLogger("asdm2")
@@ -31,34 +31,40 @@ class Findings:
 
 
 class Passes:
-    """A step that calls the closure again. The model holds θ, and `run.gradient` g(θ)."""
+    """A step that evaluates its batch again.
+
+    `true` is g(θ). It differs from `run.gradient`, along which the step goes, if that was clipped.
+    """
 
     def __init__(
-        self, run: Run, modules: Modules, replay: Replay, findings: Findings, loss: Any
+        self, run: Run, modules: Modules, replay: Replay, findings: Findings, true: Flat
     ) -> None:
         self._run, self._modules, self._replay, self._findings = run, modules, replay, findings
-        self._loss = loss if findings.steps < AUDITED_STEPS else None
+        self._true = true
+        self._loss: Any = None
         self._products: Products | None = None
         self._seen_average = False
 
-    def step(self, groups: Groups, average: bool) -> Info:
+    def step(self, groups: Groups, average: bool, loss: Any) -> Info:
         run, findings = self._run, self._findings
-        reached = (getattr(node, "variable", None) for node in graph_of(self._loss))
-        self._modules.note_parameters(reached)
+        findings.steps += 1
+        if findings.steps <= AUDITED_STEPS:
+            self._modules.note_parameters(getattr(x, "variable", None) for x in graph_of(loss))
+        # FSDP2 has no second derivative.
+        findings.exact &= not run.weights.shards
         with self._replay.unseen():
             if not findings.repeatable:
                 findings.repeatable = self._repeats()
-            findings.steps += 1
-            # FSDP2 has no second derivative.
-            findings.exact &= not run.weights.shards
             if findings.exact:
                 try:
-                    return run.step(groups, average, self._gradient, self._product)
+                    return run.step(
+                        groups, average, Loss(self._true, self._gradient, self._product)
+                    )
                 # All evaluations come before the arithmetic, so nothing has changed yet.
                 except NotExact as reason:
                     log.info("ASDM2 takes finite differences from now on: %s.", reason)
                     findings.exact = False
-            return run.step(groups, average, self._gradient)
+            return run.step(groups, average, Loss(self._true, self._gradient, None))
 
     def _gradient(self, point: Flat) -> Flat:
         self._products = None
@@ -73,19 +79,22 @@ class Passes:
     def _product(self, v: Flat) -> Flat:
         if self._products is None:
             self._run.place(self._run.theta)
-            self._products = Products(self._replay, self._run.weights.params, self._loss)
+            audit = self._findings.steps <= AUDITED_STEPS
+            self._products = Products(self._replay, self._run.weights.params, self._loss, audit)
         self._products.multiply(v.views)
         return self._run.collect()
 
     def _repeats(self) -> bool:
         """Compare two gradients at θ. False if they cannot tell, being zero or not finite."""
         run, shards = self._run, self._run.weights.shards
-        self._replay()
-        pairs = zip(run.gradient.leaves, run.collect().leaves, strict=True)
+        run.place(run.theta)
+        self._loss = self._replay()
+        pairs = zip(self._true.leaves, run.collect().leaves, strict=True)
         norms = torch.stack([torch.stack([_norm(a), _norm(a - b)]) for a, b in pairs]).sum(0)
         size, change = (shards.sum_across(norms) if shards else norms).tolist()
         # A GPU adds in no fixed order, which in bfloat16 shows in the third digit.
-        if change > (1e-3 if run.weights.device.type == "cpu" else 3e-2) * size:
+        precise = all(x.is_cpu and x.element_size() >= 4 for x in self._true.leaves)
+        if change > (1e-3 if precise and not in_process_group() else 3e-2) * size:
             raise changing_batch(change / size if size else change)
         return bool(0 < size + change < float("inf"))
 

@@ -29,12 +29,16 @@ class Products(TorchFunctionMode):
     Args:
         replay: Calls the closure again, at θ.
         params: Where the products go, as `.grad`.
-        loss: What the first call returned, or None to skip the checks that wait for the device.
+        loss: What a plain replay returned, if there has been one.
+        audit: Whether to make the checks that wait for the device.
     """
 
-    def __init__(self, replay: Callable[[], Any], params: list[Tensor], loss: Any) -> None:
+    def __init__(
+        self, replay: Callable[[], Any], params: list[Tensor], loss: Any, audit: bool
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._replay, self._params, self._loss = replay, params, loss
+        self._audit = audit
         self._v: list[Tensor] = []
         self._backwards = 0
         self._graph: _Gradient | None = None
@@ -102,7 +106,7 @@ class Products(TorchFunctionMode):
             reached, [torch.zeros_like(p) if (x := products.get(p)) is None else x for p in reached]
         )
         # An edit through `.data` shows only by value.
-        audit = self._loss is not None
+        audit = self._audit
         self._left = [
             (x, 0, None) if x is None else (x, x._version, x.to_dense().clone() if audit else None)
             for x in (param.grad for param in self._params)

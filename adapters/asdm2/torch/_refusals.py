@@ -83,8 +83,6 @@ def check_caller() -> None:
         if frame.f_code.co_name in ("step", "optimizer_step"):
             caller = frame.f_locals.get("self")
             callers |= {kind.__name__: caller for kind in type(caller).__mro__}
-    if any(getattr(caller, "replays_batches", False) for caller in callers.values()):
-        return
     accelerated, module = callers.get("AcceleratedOptimizer"), callers.get("LightningModule")
     if (accelerated and accelerated.gradient_state.num_steps > 1) or (
         module is not None and module.trainer.accumulate_grad_batches > 1
@@ -93,9 +91,9 @@ def check_caller() -> None:
             "Under gradient accumulation this trainer would show ASDM2 only the last micro-batch "
             f"of each step. {_TRAINERS}"
         )
-    if module is not None:
+    if module is not None and module.automatic_optimization:
         warnings.warn(
-            "ASDM2 repeats training_step on some batches, with its metrics and hooks. Derive the "
-            "module from asdm2.lightning.ASDM2Module to count each batch once.",
+            "ASDM2 repeats training_step on some batches, with its metrics and hooks. Add "
+            "asdm2.lightning.ASDM2Callback() to the Trainer's callbacks to count each batch once.",
             stacklevel=2,
         )

@@ -1,7 +1,7 @@
 """θ and the core's state for one set of parameters, and their way into and out of the model."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -15,6 +15,14 @@ from ._flat import Flat
 from ._programs import Compiler
 from ._tree import mapped
 from ._weights import Groups, Weights
+
+
+class Loss(NamedTuple):
+    """What a measuring step may ask of its batch."""
+
+    at_theta: Flat  # g(θ)
+    at: Callable[[Flat], Flat]  # the gradient at any other point
+    product: Callable[[Flat], Flat] | None  # H v, or None for the core's differences
 
 
 class Run:
@@ -87,16 +95,15 @@ class Run:
         """A point or a direction from the core, with a view for each parameter."""
         return Flat(mapped(self.engine.tensor, tuple(leaves)), self.theta.layout)
 
-    def collect(self) -> Flat:
-        """A new copy of the model's `.grad`."""
-        return self.theta.blank().read(self.weights.gradients())
+    def collect(self, grads: dict[Tensor, Tensor | None] | None = None) -> Flat:
+        """A new copy of these gradients, or else of the model's."""
+        return self.theta.blank().read(self.weights.gradients(grads))
 
     def step(
         self,
         groups: Groups,
         average: bool,
-        gradient_at: Callable[[Flat], Flat] | None = None,
-        product_with: Callable[[Flat], Flat] | None = None,
+        loss: Loss | None = None,
     ) -> Info:
         """Step along `gradient`, and leave in `held` what the model is to hold."""
         state, plan = self.state, plan_of(self.state, self.config)
@@ -108,7 +115,7 @@ class Run:
             moved, info = shortcut(state)
             self.state = moved._replace(calls=state.calls + 1, starting=state.starting)
         else:
-            self.state, info = self._step_in_full(gradient_at, product_with)
+            self.state, info = self._step_in_full(loss if plan.measure else None)
             # The next step of this kind has the same buffers, which have now passed every check.
             if not plan.measure:
                 self._shortcuts[plan] = self.engine.again
@@ -117,16 +124,15 @@ class Run:
             self.hold(average)
         return info
 
-    def _step_in_full(self, gradient_at: Any, product_with: Any) -> tuple[State, Info]:
+    def _step_in_full(self, loss: Any) -> tuple[State, Info]:
         array = self.engine.array
 
         def grad(point: Any) -> Any:
-            if point[0] is self._theta[0]:
-                return self._gradient
-            return mapped(array, gradient_at(self.flat(point)).leaves)
+            at_theta = point[0] is self._theta[0]
+            return mapped(array, (loss.at_theta if at_theta else loss.at(self.flat(point))).leaves)
 
         def hvp(theta: Any, v: Any) -> Any:
-            return mapped(array, product_with(self.flat(v)).leaves)
+            return mapped(array, loss.product(self.flat(v)).leaves)
 
         # The engine has written the new θ over the old.
         _, state, info = step(
@@ -134,7 +140,8 @@ class Run:
             self.state,
             self.config,
             grad=grad,
-            hvp=hvp if product_with else None,
+            hvp=hvp if loss and loss.product else None,
+            gradient=self._gradient,
             multiplier=self._drive.values["lr"],
             weight_decay=self._drive.values["weight_decay"],
             backend=self.engine.backend,

@@ -1,17 +1,15 @@
 """A model in training: its run, kept in step with parameters that come, go and change."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from asdm2core import Config, Info
+from asdm2core import Config
 
-from ._closure import Closure, Replay, evaluate
 from ._engine_choice import first_compiled_step
 from ._modules import Modules
-from ._passes import Findings, Passes
+from ._passes import Findings
 from ._programs import Compiler
 from ._run import Run
 from ._saving import Saved, copied, restore, save
@@ -32,53 +30,34 @@ class Trainee:
         self.may_be_exact, self.findings = exact, Findings(exact)
         self.compiler = Compiler(insist=bool(compile))
         self.run: Run | None = None
-        self.repeating = False
         self._modules: Modules | None = None
         self._correction: list[list[float]] = []  # of BatchNorm, while there are no modules
         # State outside the run: of parameters that are frozen now, or all of it after unpickling.
         self._parked: Saved | None = None
 
-    def step(self, closure: Closure, groups: Groups, average: bool) -> tuple[Any, Info]:
+    def ready(self, groups: Groups) -> tuple[Run, Modules]:
+        """The run and the modules for the next step."""
         run = self.current(groups)
         if self._modules is None:
             self._modules = Modules(self.module, run.weights.params, self._correction)
-        modules, params = self._modules, run.weights.params
         self._choose_engine(run)
-        run.adopt_edits()
-        modules.begin()
-        repeats = run.measures() or not self.findings.repeatable
-        replay = Replay(closure, params, modules) if repeats else None
-        try:
-            run.place(run.theta)
-            modules.weights_changed()
-            loss = evaluate(closure, params)
-            if run.unreached:
-                run = self._regrouped(run, groups)
-            run.gradient.read(run.weights.gradients())
-            if replay is None:
-                info = run.step(groups, average)
-            else:
-                self.repeating = True
-                info = Passes(run, modules, replay, self.findings, loss).step(groups, average)
-            modules.end(info, average)
-        except BaseException:
-            modules.before.restore()
-            raise
-        finally:
-            self.repeating = False
-            self._show(run)
-        return loss, info
+        return run, self._modules
+
+    def started(self) -> bool:
+        return bool(self.run or self._parked)
 
     def hold(self, groups: Groups, average: bool) -> None:
         """Put θ̄, or else θ, into the model."""
-        if self.run or self._parked:
+        if self.started():
             run = self.run or self.current(groups)
             run.adopt_edits()
             run.hold(average)
-            self._show(run)
+            self.show()
 
-    def _show(self, run: Run) -> None:
-        run.place(run.held)
+    def show(self) -> None:
+        """Put into the model what it holds between steps."""
+        assert self.run is not None
+        self.run.place(self.run.held)
         if self._modules:
             self._modules.weights_changed()
 
@@ -86,8 +65,10 @@ class Trainee:
         due = run.state.calls >= first_compiled_step(run.weights, self.compile)
         run.compile_with(self.compiler if due and self.compiler.works else None)
 
-    def _regrouped(self, run: Run, groups: Groups) -> Run:
+    def regrouped(self, groups: Groups) -> Run:
         """The run, with leaves of their own for just the parameters that have had no gradient."""
+        run = self.run
+        assert run is not None
         run.unreached = [p for p in run.unreached if p.grad is None]
         if set(run.unreached) != set(run.weights.idle):
             run = self._install(self.saved(), groups, set(run.unreached))
@@ -128,16 +109,13 @@ class Trainee:
     def checkpoint(self, groups: Groups) -> Saved:
         """A copy of all state. Each trainable parameter has some, even before its first step."""
         saved = self.saved()
-        if saved is None:
-            saved = save(Run(Weights(groups, ()), self.config))
-        else:
-            trainable = (p for group in groups for p in group["params"] if p.requires_grad)
-            if any(p not in saved.tensors for p in trainable):
-                self.current(groups)
-                return self.checkpoint(groups)
-            saved = Saved(saved.shared, copied(saved.tensors))
+        known = copied(saved.tensors) if saved else {}
+        trainable = (p for group in groups for p in group["params"] if p.requires_grad)
+        if saved is None or any(p not in known for p in trainable):
+            fresh = save(Run(Weights(groups, ()), self.config))
+            saved, known = saved or fresh, fresh.tensors | known
         ours = {"exact": self.findings.exact, "batch_norm": self._batch_norm()}
-        return Saved(saved.shared | ours, saved.tensors)
+        return Saved(saved.shared | ours, known)
 
     def _batch_norm(self) -> list[list[float]]:
         statistics = self._modules and self._modules.statistics
@@ -151,13 +129,6 @@ class Trainee:
             self.run = self._parked = None
         self._modules, self._correction = None, saved.shared["batch_norm"]
         self.findings.exact = self.may_be_exact and saved.shared["exact"]
-
-    def set_clip_norm(self, limit: float | None) -> None:
-        self.config = replace(self.config, clip_norm=limit)
-        if self.run:
-            self.run.config = self.config
-        elif self._parked:
-            self._parked.shared["config"]["clip_norm"] = self.config.clip_norm
 
     def __getstate__(self) -> dict[str, Any]:
         """Programs and views survive neither pickling nor `deepcopy`."""

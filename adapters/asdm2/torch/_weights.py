@@ -75,9 +75,12 @@ class Weights:
         """Room for a copy of them."""
         return Flat.like([[local(p) for p in leaf] for leaf in self._leaves], self.device)
 
-    def gradients(self) -> list[Tensor]:
+    def gradients(self, given: dict[Tensor, Tensor | None] | None = None) -> list[Tensor]:
         """Their gradients, dense, with zeros where the loss did not reach."""
-        grads = [torch.zeros_like(p) if (g := p.grad) is None else g for p in self.params]
+        grads = [
+            torch.zeros_like(p) if (g := given.get(p) if given else p.grad) is None else g
+            for p in self.params
+        ]
         if self.shards:
             return [local(g, like=p) for g, p in zip(grads, self.params, strict=True)]
         return [g.to_dense() if g.is_sparse else g for g in grads]

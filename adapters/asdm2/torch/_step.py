@@ -1,0 +1,117 @@
+"""One step: put θ into the model, evaluate the batch, move, and put θ̄ back."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from asdm2core import Info
+
+from ._closure import Closure, Replay, evaluate, evaluate_more
+from ._passes import Passes
+from ._trainee import Trainee
+from ._weights import Groups
+
+
+class Step:
+    """Either `take` it with one closure, or add each `micro_batch` and then `finish` it.
+
+    Whenever one of these returns or raises, the model holds what it holds between steps.
+
+    Attributes:
+        inside: Whether a micro-batch is being evaluated for the first time.
+        waiting: Whether the caller has control, between micro-batches.
+        repeating: Whether the batch is being evaluated again.
+    """
+
+    def __init__(self, trainee: Trainee, groups: Groups) -> None:
+        self._trainee, self._groups = trainee, groups
+        self._run, self._modules = trainee.ready(groups)
+        self.params = self._run.weights.params
+        self.inside = self.waiting = self.repeating = False
+        self._untouched: dict[Tensor, Tensor | None] | None = None
+        repeats = self._run.measures() or not trainee.findings.repeatable
+        self._replay = Replay(self.params, self._modules) if repeats else None
+        self._modules.begin()
+        for param in self.params:
+            param.grad = None
+
+    def take(self, closure: Closure, average: bool) -> tuple[Any, Info]:
+        self._run.adopt_edits()
+        try:
+            self._show_theta()
+            if self._replay:
+                self._replay.add(partial(evaluate, closure, self.params))
+            loss = evaluate(closure, self.params)
+            return loss, self._move(average, loss)
+        except BaseException:
+            self.undo()
+            raise
+        finally:
+            self._trainee.show()
+
+    @contextmanager
+    def micro_batch(self, again: Closure) -> Iterator[None]:
+        """Hold θ while the caller adds to `.grad`. `again` must add the same."""
+        with torch.no_grad():
+            self._run.adopt_edits()
+        try:
+            with torch.no_grad():
+                self._show_theta()
+            if self._replay:
+                self._replay.add(partial(evaluate_more, again, self.params))
+            self.inside, self.waiting = True, False
+            yield
+            # The caller may yet clip the gradient, and measurements need the true one.
+            if self._replay:
+                self._untouched = {
+                    p: None if p.grad is None else p.grad.clone() for p in self.params
+                }
+        finally:
+            self.inside, self.waiting = False, True
+            with torch.no_grad():
+                self._trainee.show()
+
+    def finish(self, average: bool) -> Info | None:
+        """Step along `.grad` as it is now; with none at all, do nothing, as `torch.optim` does."""
+        if all(param.grad is None for param in self.params):
+            return None
+        self.waiting = False
+        self._run.adopt_edits()
+        try:
+            return self._move(average, None)
+        except BaseException:
+            self.undo()
+            raise
+        finally:
+            self._trainee.show()
+
+    def forget_earlier_micro_batches(self) -> None:
+        if self._replay:
+            del self._replay.parts[:-1]
+
+    def undo(self) -> None:
+        with torch.no_grad():
+            self._modules.before.restore()
+
+    def _show_theta(self) -> None:
+        self._run.place(self._run.theta)
+        self._modules.weights_changed()
+
+    def _move(self, average: bool, loss: Any) -> Info:
+        run = self._run
+        if run.unreached:
+            run = self._run = self._trainee.regrouped(self._groups)
+        run.gradient.read(run.weights.gradients())
+        if self._replay is None:
+            info = run.step(self._groups, average)
+        else:
+            true = run.collect(self._untouched) if self._untouched else run.gradient
+            passes = Passes(run, self._modules, self._replay, self._trainee.findings, true)
+            self.repeating = True
+            info = passes.step(self._groups, average, loss)
+        self._modules.end(info, average)
+        return info

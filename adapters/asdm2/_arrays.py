@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter, length_hint
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import asdm2core as core
 from asdm2core import Config, Info
@@ -16,6 +16,20 @@ from ._buckets import Buckets
 from ._tree import Tree
 
 _signature = attrgetter("__class__", "shape", "dtype")
+
+
+class _Group(NamedTuple):
+    """What arrays must have in common to be packed together."""
+
+    dtype: str
+    multiplier: float
+    own_decay: tuple[float, ...]  # empty for the config's, which a checkpoint may replace
+
+    @classmethod
+    def of(cls, array: Array, multiplier: Any, decay: Any) -> "_Group":
+        own_decay = () if decay is None else per_leaf("weight_decay", decay, 1)
+        (multiplier,) = per_leaf("multiplier", multiplier, 1)
+        return cls(str(array.dtype), float(multiplier), tuple(map(float, own_decay)))
 
 
 class ArrayOptimizer:
@@ -34,7 +48,7 @@ class ArrayOptimizer:
     """
 
     _library: ClassVar[str]
-    _array_types: ClassVar[tuple[type, ...]]
+    _array_types: ClassVar[tuple[type[Any], ...]]
     _to_host: ClassVar[Callable[[Array], Any]]  # a NumPy copy
     _bucket_size: ClassVar[int]
 
@@ -56,16 +70,10 @@ class ArrayOptimizer:
         self._accepted: list[Any] = []
         self._check(arrays, "The caller")
 
-        multipliers = per_leaf(
-            "multiplier", self._tree.spread(multiplier, "multiplier"), len(arrays)
-        )
+        multipliers = self._tree.spread(multiplier, "multiplier")
         decays = self._tree.spread(weight_decay, "weight_decay")
-        own_decays = per_leaf("weight_decay", [x or 0.0 for x in decays], len(arrays))
-        keys = [
-            (str(x.dtype), float(k), given is None, float(decay))
-            for x, k, given, decay in zip(arrays, multipliers, decays, own_decays, strict=True)
-        ]
-        self._buckets = Buckets(self._shapes, keys, self._bucket_size)
+        groups = list(map(_Group.of, arrays, multipliers, decays))
+        self._buckets = Buckets(self._shapes, groups, self._bucket_size)
         self._theta = self._buckets.pack(arrays)
         self._state = core.init(self._theta, self.config, backend=self._backend)
 
@@ -102,15 +110,16 @@ class ArrayOptimizer:
             multiplier: Scales this step, for a schedule.
         """
         check_callable(grad)
-        (scale,), keys = per_leaf("multiplier", [multiplier], 1), self._buckets.keys
+        (scale,) = per_leaf("multiplier", [multiplier], 1)
+        groups, usual_decay = self._buckets.keys, self.config.weight_decay
         self._theta, self._state, info = core.step(
             self._theta,
             self._state,
             self.config,
             grad=self._on_buckets(grad, "grad"),
             hvp=None if hvp is None else self._on_buckets(hvp, "hvp"),
-            multiplier=[scale * k for _, k, _, _ in keys],
-            weight_decay=[self.config.weight_decay if usual else x for _, _, usual, x in keys],
+            multiplier=[scale * group.multiplier for group in groups],
+            weight_decay=[g.own_decay[0] if g.own_decay else usual_decay for g in groups],
             backend=self._backend,
         )
         self.info = info

@@ -54,7 +54,8 @@ class Tree:
 
     def _items(self, value: Any, source: str) -> list[Any]:
         keys, count = self._keys, len(self._children or ())
-        if not isinstance(value, list | tuple if keys is None else Mapping):
+        fits = isinstance(value, list | tuple if keys is None else Mapping)
+        if not fits:
             wanted = f"a list or tuple of {count}" if keys is None else f"a dict with keys {keys}"
             raise TypeError(
                 f"{source} gave a {type(value).__name__} for {self._name}. Give {wanted}, like "
@@ -67,7 +68,7 @@ class Tree:
                     "Give one for each."
                 )
             return list(value)
-        if value.keys() != set(keys):
+        if set(value) != set(keys):
             raise ValueError(
                 f"{source} gave the keys {list(value)} for {self._name}, which has {keys}. "
                 "Give one entry for each."

@@ -88,6 +88,7 @@ def test_a_check_of_nothing_does_not_pass():
     ("damage", "message"),
     [
         (lambda c: c.update(format=2), "has trace format 2.*Upgrade"),
+        (lambda c: c.update(format="1"), "is damaged.*not a whole number"),
         (lambda c: c.pop("format"), "is damaged.*no 'format'"),
         (lambda c: c.pop("problem"), "is damaged.*no 'problem'"),
         (lambda c: c["steps"].pop(), "is damaged.*5 of its 6 steps"),

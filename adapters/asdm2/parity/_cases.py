@@ -59,7 +59,8 @@ def case_of(problem: dict[str, Any], dtype: str) -> Case:
     x, y = (np.array(problem[name], dtype=dtype) for name in "xy")
     if x.ndim != 2 or len(x) != len(y):
         raise ValueError(f"x has shape {x.shape} and y has shape {y.shape}")
-    size, scale, batches = problem["batch_size"], 1.0, []
+    size, scale = problem["batch_size"], 1.0
+    batches: list[tuple[NDArray[Any], ...]] = []
     for t in range(problem["steps"]):
         # A scale holds from its step on. It is a string, since JSON has no NaN.
         scale = float(problem["loss_scales"].get(str(t + 1), scale))

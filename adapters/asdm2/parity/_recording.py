@@ -71,6 +71,8 @@ def read(path: str | os.PathLike[str], parse: Callable[[dict[str, Any]], T]) -> 
         if not isinstance(content, dict):
             raise ValueError("it is not a JSON object")
         version = content["format"]
+        if not isinstance(version, int):
+            raise ValueError(f"its format is {version!r}, not a whole number")
         if version == FORMAT:
             return parse(content)
     except (AttributeError, KeyError, TypeError, ValueError) as error:

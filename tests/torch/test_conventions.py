@@ -1,0 +1,119 @@
+import doctest
+
+import pytest
+import torch
+from torch.optim.lr_scheduler import CosineAnnealingLR
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from asdm2.torch import ASDM2, _optimizer
+from asdm2core import Config
+
+from .plain import (
+    Plain,
+    assert_close,
+    assert_follows_plain_run,
+    assert_identical,
+    each_config,
+    enough_steps,
+    mlp,
+    snapshot,
+    train,
+    weights,
+)
+
+
+@each_config
+@pytest.mark.parametrize("kind", [float, torch.tensor])
+def test_groups_and_a_scheduler(config, kind, device):
+    model, steps = mlp(device=device), enough_steps(config)
+    plain, start = Plain(model, config), weights(model)
+    groups = [
+        {"params": model[0].parameters(), "lr": kind(0.25), "weight_decay": 0.125},
+        {"params": model[1:].parameters()},
+    ]
+    optimizer = ASDM2(groups, config, module=model)
+    scheduler = CosineAnnealingLR(optimizer, 2 * steps)
+    for count in range(steps):
+        first, rest = (float(x) for x in scheduler.get_last_lr())
+        plain.train(1, multiplier=[first] * 2 + [rest] * 4, weight_decay=[0.125] * 2 + [0.0] * 4)
+        train(model, optimizer, [count])
+        scheduler.step()
+    assert rest < 0.6
+    assert_close(model, plain.model, start)
+    torch.testing.assert_close(optimizer.info.rate, plain.info.rate)
+
+
+def test_a_multiplier_first_set_late_takes_effect(device):
+    model, steps = mlp(device=device), enough_steps(Config())
+    plain, start = Plain(model, Config()).train(steps).train(5, multiplier=0.1), weights(model)
+    optimizer = train(model, ASDM2(model), steps)
+    optimizer.param_groups[0]["lr"] = 0.1
+    train(model, optimizer, range(steps, steps + 5))
+    assert_close(model, plain.model, start)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        Config(weight_decay=0.1, clip_norm=0.01, nesterov=True),
+        Config(normalizer="diagonal", max_step_size=1e-5),
+        Config(normalizer="none", weight_decay=0.1),
+        Config(block=4),
+        Config.paper("n", normalizer="matrix", clip_norm=0.1, nesterov=True),
+    ],
+)
+def test_settings_of_the_config(config, device):
+    assert_follows_plain_run(mlp(device=device), config)
+
+
+def test_step_hooks_run_once_a_step_and_see_the_averaged_weights():
+    model, seen = mlp(), []
+    optimizer = ASDM2(model)
+    for register in (
+        optimizer.register_step_pre_hook,
+        optimizer.register_step_post_hook,
+        register_optimizer_step_post_hook,
+    ):
+        before = weights(train(model, optimizer, 2) and model)
+        with register(lambda *_: seen.append(weights(model))):
+            train(model, optimizer, 1)
+        pre = register == optimizer.register_step_pre_hook
+        assert torch.equal(seen.pop(), before if pre else weights(model)) and not seen
+
+
+def test_the_profiler_sees_the_step():
+    model = mlp()
+    with torch.autograd.profiler.profile() as profile:
+        train(model, ASDM2(model), 1)
+    assert "Optimizer.step#ASDM2.step" in {event.name for event in profile.function_events}
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda m: ASDM2(m, lr=1e-3), "finds its own learning rate"),
+        (lambda m: ASDM2(m, 1e-3), "no learning rate"),
+        (lambda m: ASDM2(m.parameters(), module="model"), "must be a torch.nn.Module"),
+        (lambda m: ASDM2([{"params": m.parameters(), "lr": -1}]), "'lr' must be"),
+        (lambda m: ASDM2([{"params": m.parameters(), "betas": (0.9, 0.99)}]), "would ignore"),
+    ],
+)
+def test_bad_arguments(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make(mlp())
+
+
+def test_a_bad_multiplier_in_mid_run_changes_nothing():
+    model = mlp()
+    optimizer = train(model, ASDM2(model), 2)
+    before = snapshot(model, optimizer)
+    optimizer.param_groups[0]["lr"] = float("nan")
+    with pytest.raises(ValueError, match="'lr' must be"):
+        train(model, optimizer, [2])
+    optimizer.param_groups[0]["lr"] = 1.0
+    assert_identical(snapshot(model, optimizer), before)
+
+
+def test_the_docstring_example():
+    failed, tried = doctest.testmod(_optimizer)
+    assert tried and not failed

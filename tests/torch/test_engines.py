@@ -1,0 +1,154 @@
+"""Recorded NumPy, plain PyTorch, Inductor and CUDA graphs all run the one core."""
+
+import copy
+import os
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from asdm2.torch import ASDM2, _engine_choice, _programs
+from asdm2.torch._recording import record
+from asdm2core import Config
+
+from .conftest import needs_gpu
+from .plain import (
+    Plain,
+    assert_close,
+    assert_follows_plain_run,
+    assert_identical,
+    batch,
+    both_tuners,
+    each_config,
+    enough_steps,
+    measuring,
+    mlp,
+    snapshot,
+    squared_error,
+    train,
+    weights,
+)
+
+
+@each_config
+def test_plain_pytorch_operations_on_the_cpu(config, monkeypatch):
+    monkeypatch.setattr(_engine_choice, "LARGEST_FOR_NUMPY", 0)
+    assert_follows_plain_run(mlp(), config)
+
+
+def test_large_products_go_through_pytorchs_threads():
+    torch.set_num_threads(2)
+    model = mlp(nn.Linear(8, 72), nn.Linear(72, 72), nn.Linear(72, 8))
+    plain, start = Plain(model, Config()).train(5), weights(model)
+    train(model, ASDM2(model), 5)
+    assert_close(model, plain.model, start)
+
+
+def test_a_long_run_meets_every_kind_of_step(device):
+    model = nn.Linear(6, 2).to(device, torch.float64)
+    plain, start = Plain(model, Config()).train(420), weights(model)
+    train(model, ASDM2(model, compile=False), 420)
+    assert_close(model, plain.model, start)
+
+
+def test_the_switch_to_compiled_steps_follows_the_core_and_resumes_bit_for_bit(device, monkeypatch):
+    model, config = nn.Linear(6, 2).to(device, torch.float64), Config(weight_decay=0.1)
+    switch = enough_steps(config)
+    monkeypatch.setattr(_engine_choice, "WORK_BEFORE_COMPILING", switch * 14)
+    plain, start = Plain(model, config).train(switch + 8), weights(model)
+    optimizer = train(model, ASDM2(model, config), switch)
+    assert optimizer.compile_seconds == 0
+    train(model, optimizer, range(switch, switch + 6))
+    assert optimizer.compile_seconds > 0 and optimizer._trainee.compiler.works
+    twin = copy.deepcopy((model, optimizer))
+    for each in ((model, optimizer), twin):
+        train(*each, range(switch + 6, switch + 8))
+    assert_close(model, plain.model, start)
+    assert_identical(snapshot(*twin), snapshot(model, optimizer))
+
+
+def test_a_compiled_preset(device):
+    model, config = mlp(device=device), Config.paper("n", t0=2)
+    optimizer, _ = assert_follows_plain_run(
+        model, config, exact=False, exact_products=False, compile=True
+    )
+    assert optimizer.compile_seconds > 0
+
+
+def test_a_schedule_compiles_nothing_anew(monkeypatch, device):
+    compiled = []
+    monkeypatch.setattr(_programs, "_compiled", lambda program, _: compiled.append(1) or program)
+    counts = []
+    for decay in (1.0, 0.9):
+        model = mlp(device=device)
+        optimizer = ASDM2([{"params": model.parameters(), "lr": 0.5}], module=model, compile=True)
+        for count in range(enough_steps(Config())):
+            train(model, optimizer, [count]).param_groups[0]["lr"] *= decay
+        counts.append(len(compiled))
+    assert counts[1] == 2 * counts[0] > 0
+
+
+def test_training_goes_on_without_a_cpp_compiler(tmp_path):
+    script = """
+import pytest
+from tests.torch.plain import Config, assert_follows_plain_run, mlp
+with pytest.warns(RuntimeWarning, match="could not compile"):
+    assert_follows_plain_run(mlp(), Config(normalizer="diagonal"), compile=True)
+"""
+    env = {"CXX": str(tmp_path / "missing"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    root = __file__.rpartition("tests")[0]
+    subprocess.run([sys.executable, "-c", script], env=os.environ | env, cwd=root, check=True)
+
+
+@needs_gpu
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+@both_tuners
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_gpu_step_never_waits_for_the_device(config, compile):
+    model = mlp(nn.BatchNorm1d(8), device="cuda", dtype=torch.float32)
+    optimizer = ASDM2(model, config, compile=compile)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.999)
+    closure = partial(squared_error, model, *(x.float().cuda() for x in batch(0)))
+    try:
+        for count in range(450 if config.tuner == "gap" else 30):
+            # By then each kind of step has been compiled, which may wait.
+            if count == (330 if config.tuner == "gap" else 20):
+                torch.cuda.set_sync_debug_mode("error")
+            optimizer.step(closure)
+            scheduler.step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert not optimizer.info.skipped
+
+
+@needs_gpu
+def test_a_plain_gpu_step_launches_its_arithmetic_as_one_graph(monkeypatch):
+    model, replays, replay = mlp(device="cuda"), [], torch.cuda.CUDAGraph.replay
+    optimizer = train(model, ASDM2(model, compile=False), 450)
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda x: replays.append(replay(x)))
+    counts = [count for count in range(450, 480) if not measuring(Config(), count)]
+    train(model, optimizer, range(450, 480))
+    assert len(replays) >= len(counts) > 0
+
+
+def test_a_recording_overwrites_neither_inputs_nor_arrays_still_in_view():
+    def function(x, y):
+        total = x + y
+        first = total[:2]
+        doubled = total * 2  # the last use of `total` by name
+        return first, -(doubled - x) * y, x
+
+    replay = record(function, (np.zeros(4), np.zeros(4)))
+    x, y = np.arange(4.0), np.arange(4.0, 8.0)
+    for got, expected in zip(replay(x, y), function(x.copy(), y.copy()), strict=True):
+        np.testing.assert_array_equal(got, expected)
+    np.testing.assert_array_equal([x, y], np.arange(8.0).reshape(2, 4))
+
+
+def test_a_branch_on_a_value_is_not_recorded_as_if_it_always_went_that_way():
+    with pytest.raises(TypeError, match="must not branch"):
+        record(lambda x: x if x > 0 else -x, (np.float32(1),))

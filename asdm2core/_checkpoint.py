@@ -61,7 +61,8 @@ def import_state(
     def restore(name: str, like: Any) -> Any:
         if name not in entries:
             raise ValueError(f"The checkpoint has no {name!r}. {_MISFIT}")
-        return _converted(xp, name, entries.pop(name), like)
+        with backend.quiet():
+            return _converted(xp, name, entries.pop(name), like)
 
     state: State = _map_named(restore, template)
     if entries:
@@ -82,6 +83,8 @@ def _check_envelope(exported: Any) -> None:
         )
     if missing := {"config", "frozen", "state"} - set(exported):
         raise ValueError(f"The checkpoint is damaged: it has no {sorted(missing)}.")
+    if not all(isinstance(exported[part], Mapping) for part in ("config", "state")):
+        raise ValueError("The checkpoint is damaged: its config and its state must be dicts.")
     # A missing setting must not be filled in from a default that may have changed.
     if odd := set(exported["config"]) ^ {field.name for field in fields(Config)}:
         raise ValueError(
@@ -114,6 +117,8 @@ def _number(xp: Namespace, value: Any) -> bool | int | float:
 
 
 def _converted(xp: Namespace, name: str, value: Any, like: Any) -> Array:
+    if value is None or isinstance(value, str):
+        raise ValueError(f"The checkpoint's {name!r} is {value!r:.40}. It is damaged.")
     if isinstance(like, int):
         return type(like)(value)
     if is_array_api_obj(value) and not is_numpy_array(value) and array_namespace(value) is not xp:

@@ -61,6 +61,25 @@ def check_fit(theta: Vector, stored: Vector) -> None:
     _check_library("theta", theta[0], stored[0])
 
 
+def check_precision(theta: Vector, stored: Vector, residual: Vector) -> None:
+    """A leaf is as wide as the state, unless the state keeps a residual for it."""
+    for i, (leaf, like, lost) in enumerate(zip(theta, stored, residual, strict=True)):
+        if (leaf.dtype == like.dtype) != (lost is None):
+            raise TypeError(
+                f"theta[{i}] has dtype {leaf.dtype}, and the {like.dtype} state was made for "
+                "another. Cast theta before init, or move the state with export_state and "
+                "import_state."
+            )
+
+
+def check_callable(grad: Any) -> None:
+    if not callable(grad):
+        raise TypeError(
+            f"grad must be a function of the parameters, not a {type(grad).__name__}: ASDM2 also "
+            "needs gradients at other points. Pass `lambda theta: gradient(theta, batch)`."
+        )
+
+
 def checked_vector(name: str, value: Any, theta: Any, leaves: Vector, backend: Backend) -> Vector:
     """What a callable returned, as leaves, if it has θ's structure, shapes and library."""
     if isinstance(value, Sequence) != isinstance(theta, Sequence) or value is None:

@@ -21,12 +21,18 @@ class Config:
         nesterov: Step from the look-ahead point, as the accelerated gradient does.
         tuner: "hypergradient" is Algorithm 1. "gap" compares the gradients at θ and θ̄ now and
             then, and needs no Hessian-vector products.
-        delta: δ, how far one measurement moves ln β.
         rho: ρ, the decay of running averages.
         eps: ε of (28).
         tracking: How fast the unit in which gradients are held follows their size; 0 fixes it.
-        measure_every: Steps between measurements once the rate has been found ("gap" only).
-        t0: Steps of start-up ("hypergradient" only, like the rest).
+
+    Attributes of the "gap" tuner:
+        gain: How fast the rate may change: as this power of the age, for an error of 1.
+        trend: The share of θ̄'s own velocity that is added to each step.
+        measure_every: Steps between measurements, after the first 200.
+
+    Attributes of the "hypergradient" tuner:
+        delta: δ, how far one step moves ln β.
+        t0: Steps of start-up.
         lambda_min: The floor of λ.
         c: C, the bound on the sensitivities.
         difference: The largest entry of the shift that a finite difference gives θ.
@@ -37,13 +43,15 @@ class Config:
     max_step_size: float | None = None
     normalizer: Literal["matrix", "diagonal", "none"] = "matrix"
     block: int = 128
-    nesterov: bool = False
+    nesterov: bool = True
     tuner: Literal["gap", "hypergradient"] = "gap"
-    delta: float = 0.1
-    rho: float = 0.99
-    eps: float = 1e-20
-    tracking: float = 0.02
+    rho: float = 0.975
+    eps: float = 1e-16
+    tracking: float = 0.08
+    gain: float = 2.9
+    trend: float = 0.6
     measure_every: int = 16
+    delta: float = 5e-4
     t0: int = 10
     lambda_min: float = 0.5
     c: float = 1e8
@@ -76,7 +84,6 @@ class Config:
             "normalizer": "diagonal" if variant == "n" else "none",
             "tuner": "hypergradient",
             "nesterov": False,
-            "delta": 5e-4,
             "rho": 0.999,
             "eps": 1e-8,
             "tracking": 0.0,
@@ -108,6 +115,8 @@ _RULES: dict[str, _Rule] = {
     "rho": (float, lambda x: 0 < x < 1, "a number above 0 and below 1"),
     "eps": _POSITIVE,
     "tracking": _FRACTION,
+    "gain": _POSITIVE,
+    "trend": _FRACTION,
     "measure_every": _COUNT,
     "t0": _COUNT,
     "lambda_min": _FRACTION,

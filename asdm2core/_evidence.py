@@ -37,7 +37,7 @@ def gather(loss: Evaluator, gradient: Any, state: State, plan: Plan, runs: Runs)
     if not isinstance(tuner, Hypergradients):
         reading = backend.branch(
             plan.measure,
-            lambda: backend.run(_gap.read, own_gradient(), g_bar(), state, backend),
+            lambda: backend.run(_gap.read, own_gradient(), g_bar(), state, loss.config, backend),
             lambda: _gap.no_reading(backend.xp, state),
         )
         return Evidence(g, reading)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ._backend import Backend
 from ._compat import Array, Vector
 from ._config import Config
-from ._scalars import at_least, at_most, ratio
+from ._scalars import at_least, at_most, choose, ratio
 from ._state import Gauge, State
 
 SPIKE = 1e16  # a squared norm this far from the largest so far is an outlier
@@ -36,23 +36,27 @@ def admit(
     unit, fresh = backend.branch(
         check,
         lambda: _first_unit(g, state, config, backend),
-        lambda: (old.unit, xp.zeros_like(state.t, dtype=xp.bool)),
+        lambda: (old.unit, False if check is False else xp.zeros_like(state.t, dtype=xp.bool)),
     )
     # XLA gives a division a pass and a buffer of its own, but fuses a product into each reader.
     shrink = 1 / unit
     norm2 = backend.total((x * shrink) ** 2 for x in g)
     # Written so that NaN fails. Until a gradient is seen there is no peak to compare with.
-    waiting = (state.t == 0) | fresh
-    fits = xp.where(waiting, xp.isfinite(norm2), norm2 / SPIKE <= old.peak)
+    fits = norm2 / SPIKE <= old.peak
+    begun, outlier, restart = state.t > 0, ~fits, False
+    if check is not False:
+        fits = xp.where(fresh, xp.isfinite(norm2), fits)
+        # If the very first gradient was the outlier, the later ones are far too small instead.
+        dwarfed = (state.t <= config.t0) & (norm2 < old.peak / SPIKE)
+        begun, outlier = begun | fresh, ~fits | (dwarfed & ~fresh)
     usable = fits & others_usable(unit, fresh)
-    live = usable & (fresh | (state.t > 0))
-
-    # If the very first gradient was the outlier, the later ones are far too small instead.
-    dwarfed = (state.t <= config.t0) & ~waiting & (norm2 < old.peak / SPIKE)
-    outliers = xp.where(dwarfed | ~fits, at_most(xp, old.outliers + 1, PATIENCE), 0)
+    live = usable & begun
+    if check is not False:
+        restart = live & fresh
+        unit = xp.where(live, unit, old.unit)
+    outliers = xp.where(outlier, old.outliers + 1, 0)
 
     norm2 = xp.where(live, norm2, 0.0)
-    unit = xp.where(live, unit, old.unit)
     next_unit = unit
     if config.tracking:
         # Shrinking a spike keeps it from swamping the normalizer for hundreds of steps.
@@ -61,14 +65,14 @@ def admit(
         drift = xp.where(norm2 > 0, 1 + config.tracking * (norm2 - 1), 1.0)
         floor = float(xp.finfo(unit.dtype).smallest_normal)
         next_unit = at_least(xp, next_unit * xp.sqrt(drift), floor)
-    peak = xp.where(live & fresh, norm2, at_least(xp, old.peak, norm2))
+    peak = choose(xp, restart, norm2, at_least(xp, old.peak, norm2))
     shrink = 1 / unit
     return Admitted(
         g=tuple(xp.where(live, x * shrink, 0.0) for x in g),
         norm2=norm2,
         gauge=Gauge(next_unit, peak, outliers),
         unit=unit,
-        t=xp.where(live & fresh, 0, state.t),
+        t=choose(xp, restart, 0, state.t),
         live=live,
         skipped=~usable,
     )

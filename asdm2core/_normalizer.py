@@ -91,6 +91,13 @@ class Drive(NamedTuple):
             result.append(decayed if isinstance(k, float) and k == 1 else k * decayed)
         return tuple(result)
 
+    def strongest(self, xp: Namespace, like: Array) -> Any:
+        """The largest multiplier."""
+        if all(isinstance(k, float) for k in self.multiplier):
+            return max(self.multiplier)
+        distinct = {id(k): k for k in self.multiplier}.values()
+        return xp.max(xp.stack([k + xp.zeros_like(like) for k in distinct]))
+
     def per_unit(self, unit: Array) -> "Drive":
         """The same, for an s g that is still in the gradient's unit."""
         decays = (x if isinstance(x, float) and x == 0 else x / unit for x in self.weight_decay)

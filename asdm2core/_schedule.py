@@ -18,10 +18,7 @@ class Plan(NamedTuple):
 
 def plan_of(state: State, config: Config) -> Plan:
     n = state.calls + 1
-    if config.tuner == "hypergradient":
-        check = True
-    else:
-        check = (n <= 16) | ((n <= 200) & (n % 4 == 0)) | (n % config.measure_every == 0)
+    check = config.tuner != "gap" or _due(n, (16, 1), (200, 4), every=config.measure_every)
     starting = config.tuner == "hypergradient" and state.tuner is not None and state.starting
     if isinstance(n, int):
         # Zero gradients prolong start-up, so this asks the device once, after t0 calls.
@@ -31,12 +28,20 @@ def plan_of(state: State, config: Config) -> Plan:
         check=check,
         measure=state.tuner is not None and check,
         starting=starting,
-        observe=whitens and (n <= 200) | (n % 2 == 0),
-        refresh=whitens
-        and ((n <= 40) & (n % 4 == 0)) | ((n <= 200) & (n % 20 == 0)) | (n % 100 == 0),
+        observe=whitens and _due(n, (20, 1), (200, 2), every=4),
+        refresh=whitens and _due(n, (40, 4), (200, 20), every=100),
     )
 
 
 def measures(state: State, config: Config) -> Any:
     """Whether the next step will evaluate more than g(θ)."""
     return plan_of(state, config).measure
+
+
+def _due(n: Any, *early: tuple[int, int], every: int) -> Any:
+    """Whether call n has a turn. Each early pair is a last call and the period until then."""
+    due = n % every == 0
+    for last, period in early:
+        # A traced count wraps to negative numbers after 2^31 calls.
+        due = due | ((n > 0) & (n <= last) & (n % period == 0))
+    return due

@@ -75,9 +75,12 @@ class Hypergradients(NamedTuple):
 class Gap(NamedTuple):
     """What the default keeps in order to tune β."""
 
-    alpha: Array
-    progress: Array
-    gap: Array
+    last: Array  # t at the last measurement
+    log_rate: Array  # ln(β / (1 − λ))
+    age: Array  # steps, less those forgotten because θ̄ lagged
+    readings: Array
+    mean_reach: Array
+    mean_reach2: Array
 
 
 class State(NamedTuple):
@@ -117,7 +120,7 @@ def init(theta: Any, config: Config, *, backend: Backend | None = None) -> State
 
     tuner: Hypergradients | Gap
     if config.tuner == "gap":
-        tuner = Gap(*(scalar() for _ in Gap._fields))
+        tuner = Gap(counter(), *(scalar() for _ in Gap._fields[1:]))
     else:
         tuner = Hypergradients(
             started=counter(),

@@ -1,12 +1,20 @@
 """One step: evaluate what the schedule asks for, then do all the arithmetic in `advance`."""
 
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 from . import _gap, _hypergradient
 from ._backend import Backend, complete
 from ._blocks import Runs, runs_of
-from ._checks import check_config, check_fit, leaves_of, per_leaf, shaped_like
+from ._checks import (
+    check_callable,
+    check_config,
+    check_fit,
+    check_precision,
+    leaves_of,
+    per_leaf,
+    shaped_like,
+)
 from ._compat import Array, Vector
 from ._config import Config
 from ._evaluate import Evaluator, Gradient, Product
@@ -14,9 +22,9 @@ from ._evidence import Evidence, gather, usable
 from ._gauge import Admitted, admit
 from ._normalizer import Drive, normalize
 from ._precision import lost, narrowed, widened
-from ._scalars import at_least, choose
+from ._scalars import at_most, choose
 from ._schedule import Plan, plan_of
-from ._state import Gap, Hypergradients, Info, Settings, State, check_stages
+from ._state import Hypergradients, Info, Settings, State, check_stages
 
 
 def step(
@@ -56,6 +64,8 @@ def step(
     check_fit(leaves, state.phi)
     check_stages(state, config)
     backend = complete(backend, leaves)
+    check_precision(leaves, state.phi, state.residual)
+    check_callable(grad)
     decay = config.weight_decay if weight_decay is None else weight_decay
     drive = Drive(
         per_leaf("multiplier", multiplier, len(leaves)),
@@ -93,35 +103,33 @@ def advance(
     others_usable = partial(usable, evidence, backend=backend)
     admitted = admit(evidence.g, others_usable, state, config, plan.check, backend)
     normalized = normalize(admitted, state, config, plan, runs, backend)
-    if config.normalizer == "none":
+    if config.normalizer == "none" and not config.tracking:
         drive = drive.per_unit(admitted.unit)
     d = drive(normalized.sg, point)
+    live, strongest = admitted.live, drive.strongest(xp, admitted.unit)
 
-    if isinstance(tuner, Hypergradients):
-        assert isinstance(measured, _hypergradient.Products)
+    settings = state.settings
+    if isinstance(measured, _hypergradient.Products):
+        assert isinstance(tuner, Hypergradients)
         adjusted = _hypergradient.adjust(
             point, state, tuner, measured, admitted, normalized, drive, config, backend
         )
-        settings = adjusted.settings
-    elif isinstance(tuner, Gap):
-        assert not isinstance(measured, _hypergradient.Products)
-        settings, tuner = _gap.adjust(
-            state, tuner, measured, admitted, plan.measure, config, backend
-        )
+        settings = choose(xp, live, adjusted.settings, settings)
     elif config.tuner == "gap":
-        settings = state.settings._replace(averaging=_gap.averaging(xp, admitted))
-    else:
-        settings = state.settings
-    live = admitted.live
-    settings = choose(xp, live, settings, state.settings)
+        settings, tuner = backend.branch(
+            plan.check,
+            lambda: _gap.adjust(state, measured, admitted, strongest, config, backend),
+            lambda: (state.settings, state.tuner),
+        )
 
-    point, m, phi = _move(point, state, d, settings, live, config, backend)
+    point, m, phi = _move(point, state, d, settings, live, drive, config, backend)
     if isinstance(tuner, Hypergradients):
-        tuner = _hypergradient.carry(state, adjusted, d, m, normalized.w, config, backend)
+        carried = _hypergradient.carry(state, adjusted, d, m, normalized.w, config, backend)
+        tuner = choose(xp, live, carried, tuner)
 
     theta = narrowed(xp, point, theta)
     state = state._replace(
-        t=admitted.t + xp.astype(live, admitted.t.dtype),
+        t=admitted.t + xp.astype(live & (admitted.t < 2**31 - 1), admitted.t.dtype),
         gauge=admitted.gauge,
         settings=settings,
         m=m,
@@ -129,9 +137,9 @@ def advance(
         mean_square=normalized.s.mean_square,
         factors=normalized.s.factors,
         residual=lost(xp, point, theta),
-        tuner=choose(xp, live, tuner, state.tuner),
+        tuner=tuner,
     )
-    return theta, state, _info(settings, admitted, drive, config, plan, backend)
+    return theta, state, _info(settings, admitted, strongest, config, plan, backend)
 
 
 def _move(
@@ -140,6 +148,7 @@ def _move(
     d: Vector,
     now: Settings,
     live: Array,
+    drive: Drive,
     config: Config,
     backend: Backend,
 ) -> tuple[Vector, Vector, Vector]:
@@ -148,9 +157,16 @@ def _move(
     beta = xp.where(live, now.step_size, 0.0)
     lam, mu = xp.where(live, now.momentum, 1.0), xp.where(live, now.averaging, 1.0)
     on = xp.astype(live, beta.dtype)
+    trend = on * _gap.trend(xp, now, config) if config.tuner == "gap" and config.trend else None
     leaves = []
-    for x, m, phi, direction in zip(theta, state.m, state.phi, d, strict=True):
+    for x, m, phi, direction, k in zip(theta, state.m, state.phi, d, drive.multiplier, strict=True):
         push = beta * direction
+        if trend is not None:
+            # A multiplier above 1 must not make this feedback explode.
+            push = (
+                push
+                - (trend * (min(k, 1.0) if isinstance(k, float) else at_most(xp, k, 1.0))) * phi
+            )
         new_m = lam * m - push
         move = (on * lam) * new_m - push if config.nesterov else on * new_m
         leaves.append((x + move, new_m, mu * phi + move))
@@ -159,14 +175,14 @@ def _move(
 
 
 def _info(
-    now: Settings, admitted: Admitted, drive: Drive, config: Config, plan: Plan, backend: Backend
+    now: Settings, admitted: Admitted, multiplier: Any, config: Config, plan: Plan, backend: Backend
 ) -> Info:
     xp = backend.xp
     step_size, rate = now.step_size, now.step_size / (1 - now.momentum)
     if config.normalizer == "none":
         step_size = step_size / admitted.unit
         rate = rate * xp.sqrt(admitted.norm2 / backend.size())
-    rate = reduce(lambda a, b: at_least(xp, a, b), (k * rate for k in drive.multiplier))
+    rate = multiplier * rate
     measured = xp.zeros_like(admitted.live) | plan.measure
     return Info(
         step_size, now.momentum, now.discount, now.averaging, rate, measured, admitted.skipped

@@ -1,8 +1,7 @@
 """The matrix normalizer: G becomes L^(-1/2) G R^(-1/2), block by block.
 
-L and R are the running covariances of the rows and of the columns of G, each taken after the
-other side has been whitened. The inverse roots come from matrix products alone, so they depend
-on no eigenbasis, raise no error and never wait for the device.
+L and R are the running means of G Gᵀ and Gᵀ G. Their inverse roots come from matrix products
+alone, so they depend on no eigenbasis, raise no error and never wait for the device.
 """
 
 import math
@@ -14,9 +13,9 @@ from ._blocks import Run, Runs
 from ._compat import Array, Namespace, Vector, device
 from ._scalars import at_most, mix, ratio
 
-MEMORY = 0.95  # of the covariances, for each gradient that they see
-DAMPING = 1e-4  # added to their eigenvalues, whose mean is 1
-EARLY_DAMPING = 10.0  # added too, over the square of the number of gradients seen
+MEMORY = 0.96  # of the covariances, for each gradient that they see
+DAMPING = 5e-4  # added to their eigenvalues, whose mean is 1
+EARLY_DAMPING = 60.0  # added too, over the square of the number of gradients seen
 
 
 class Factors(NamedTuple):
@@ -46,7 +45,7 @@ def whiten(vector: Vector, roots: Vector, runs: Runs, backend: Backend) -> Vecto
         whole, parts = backend.whole(i, leaf), []
         for run, part in _split(xp, whole, leaf_runs):
             left, right = _sides(run, remaining)
-            parts.append(_right(xp, _left(xp, left, part), right, run))
+            parts.append(_right(xp, _left(xp, left, part, run), right, run))
         if len(parts) > 1:
             parts = [xp.concat([xp.reshape(part, (-1,)) for part in parts])]
         result.append(backend.share(i, xp.reshape(parts[0], whole.shape)))
@@ -57,17 +56,16 @@ def observe(
     factors: Factors, g: Vector, live: Array, runs: Runs, backend: Backend
 ) -> tuple[Array, Vector]:
     """The count and the covariances after one more gradient, which is 0 unless `live`."""
-    xp, remaining, grams = backend.xp, iter(factors.roots), []
+    xp, grams = backend.xp, []
     for i, (leaf, leaf_runs) in enumerate(zip(g, runs, strict=True)):
         if not any(run.rows for run in leaf_runs):
             continue
         for run, part in _split(xp, backend.whole(i, leaf), leaf_runs):
-            left, right = _sides(run, remaining)
-            if left is not None:
-                rows = _row_blocks(xp, _right(xp, part, right, run), left)
+            if run.row_block:
+                rows = _row_blocks(xp, part, run)
                 grams.append(xp.matmul(rows, rows.mT))
-            if right is not None:
-                columns = _column_blocks(xp, _left(xp, left, part), run)
+            if run.column_block:
+                columns = _column_blocks(xp, part, run)
                 grams.append(xp.matmul(columns.mT, columns))
     # A float32 count stalls at 2^24, long after it has stopped mattering.
     seen = xp.where(live, factors.seen + 1, factors.seen)
@@ -138,8 +136,8 @@ def _sides(run: Run, roots: Iterator[Array]) -> tuple[Array, Array]:
     return next(roots) if run.row_block else None, next(roots) if run.column_block else None
 
 
-def _row_blocks(xp: Namespace, part: Array, root: Array) -> Array:
-    return xp.reshape(part, (*root.shape[:2], -1))
+def _row_blocks(xp: Namespace, part: Array, run: Run) -> Array:
+    return xp.reshape(part, (-1, run.row_block, run.columns))
 
 
 def _column_blocks(xp: Namespace, part: Array, run: Run) -> Array:
@@ -149,8 +147,8 @@ def _column_blocks(xp: Namespace, part: Array, run: Run) -> Array:
     return xp.reshape(part, (-1, run.rows, run.column_block))
 
 
-def _left(xp: Namespace, root: Array, part: Array) -> Array:
-    return part if root is None else xp.matmul(root, _row_blocks(xp, part, root))
+def _left(xp: Namespace, root: Array, part: Array, run: Run) -> Array:
+    return part if root is None else xp.matmul(root, _row_blocks(xp, part, run))
 
 
 def _right(xp: Namespace, part: Array, root: Array, run: Run) -> Array:

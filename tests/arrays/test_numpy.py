@@ -156,8 +156,8 @@ def test_200_small_arrays_cost_at_most_twice_one(config, size):
     # Taking turns, and the fastest step of each, leave out what else the machine is doing.
     for _ in range(50):
         for opt, g, seconds in runs:
-            start = time.perf_counter()
+            start = time.thread_time()
             opt.step(lambda x, g=g: g)
-            seconds.append(time.perf_counter() - start)
+            seconds.append(time.thread_time() - start)
     one, many = (min(seconds) for _, _, seconds in runs)
     assert many <= 2 * one

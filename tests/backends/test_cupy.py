@@ -14,8 +14,8 @@ from asdm2._arrays import ArrayOptimizer
 from asdm2.cupy import ASDM2
 from asdm2.parity.__main__ import main
 from tests import ROOT
-from tests.arrays.contract import SHAPES, Contract, train
-from tests.support import Bowl, each_config
+from tests.arrays.contract import Contract
+from tests.support import each_config
 
 from .shared import golden_test, resume_test
 
@@ -71,12 +71,19 @@ def waits_for_the_gpu(action):
 @each_config
 def test_a_step_never_synchronizes(config):
     config = replace(config, clip_norm=1.0, weight_decay=0.01)
-    problem = Bowl([*SHAPES, *[(3,)] * 10], "float32", cupy.asarray)
+    theta = [cupy.zeros(shape, "float32") for shape in [(4, 3), *[(3,)] * 9]]
+
+    # The loss is trivial, since the host also waits once about 1,000 kernels are queued.
+    def step(opt):
+        opt.step(lambda point: [x - 1 for x in point])
+        return opt.params
+
     # A first run compiles and loads the kernels and fills the memory pool, which may all wait.
-    for _ in range(2):
-        train(ASDM2(problem.start, config), problem, 25)
-    opt = ASDM2(problem.start, config)
-    waiting = [t for t in range(1, 25) if waits_for_the_gpu(lambda: train(opt, problem, 1).params)]
+    warm_up, opt = ASDM2(theta, config), ASDM2(theta, config)
+    for _ in range(30):
+        step(warm_up)
+    del warm_up
+    waiting = [t for t in range(1, 25) if waits_for_the_gpu(lambda: step(opt))]
     # The presets ask once whether start-up is over.
     assert waiting == ([config.t0 + 1] if config.tuner == "hypergradient" else [])
     assert waits_for_the_gpu(lambda: float(opt.info.step_size))

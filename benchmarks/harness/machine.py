@@ -15,7 +15,7 @@ def worker_environment(device: str) -> dict[str, str]:
     environment = dict.fromkeys([*threads, "TORCHINDUCTOR_COMPILE_THREADS"], "1")
     if device == "gpu":
         return environment | {
-            "JAX_PLATFORMS": "cuda",
+            "JAX_PLATFORMS": "cuda,cpu",  # The first is the default; both must start.
             "JAX_DEFAULT_MATMUL_PRECISION": "highest",  # float32, as in PyTorch; not TF32
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         }

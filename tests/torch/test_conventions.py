@@ -1,4 +1,6 @@
 import doctest
+import runpy
+from pathlib import Path
 
 import pytest
 import torch
@@ -117,3 +119,8 @@ def test_a_bad_multiplier_in_mid_run_changes_nothing():
 def test_the_docstring_example():
     failed, tried = doctest.testmod(_optimizer)
     assert tried and not failed
+
+
+def test_the_example(capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "torch_digits.py"))
+    assert float(capsys.readouterr().out.split()[-1]) > 0.85

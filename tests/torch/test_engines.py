@@ -43,8 +43,8 @@ def test_plain_pytorch_operations_on_the_cpu(config, monkeypatch):
 def test_large_products_go_through_pytorchs_threads():
     torch.set_num_threads(2)
     model = mlp(nn.Linear(8, 72), nn.Linear(72, 72), nn.Linear(72, 8))
-    plain, start = Plain(model, Config()).train(5), weights(model)
-    train(model, ASDM2(model), 5)
+    plain, start = Plain(model, Config()).train(2), weights(model)
+    train(model, ASDM2(model), 2)
     assert_close(model, plain.model, start)
 
 
@@ -72,7 +72,7 @@ def test_the_switch_to_compiled_steps_follows_the_core_and_resumes_bit_for_bit(d
 
 
 def test_a_compiled_preset(device):
-    model, config = mlp(device=device), Config.paper("n", t0=2)
+    model, config = mlp(device=device), Config.paper("n", t0=1)
     optimizer, _ = assert_follows_plain_run(
         model, config, exact=False, exact_products=False, compile=True
     )

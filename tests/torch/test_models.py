@@ -97,6 +97,7 @@ EXACT = {
     "batch norm": lambda: nn.BatchNorm1d(8),
     "checkpointing": lambda: Through(lambda f, x: checkpoint(f, x, use_reentrant=False), dense()),
     "odd parameters": Odd,
+    "detached for a metric": lambda: Through(lambda _, x: (x.detach().square().mean(0), x)[1]),
 }
 NOT_EXACT = {
     "reentrant": lambda: Through(lambda f, x: checkpoint(f, x, use_reentrant=True), dense()),
@@ -104,6 +105,7 @@ NOT_EXACT = {
     "custom backward off the graph": lambda: Through(lambda _, x: SilentCube.apply(x)),
     "no second derivative": lambda: Through(lambda _, x: torch.cdist(x, x.new_ones(8, 8).triu())),
     "stop gradient": lambda: Through(lambda _, x: x * x.detach()),
+    "stop gradient through data": lambda: Through(lambda _, x: x / (1 + x.data.abs().mean())),
     "gradient hook": lambda: Through(halve_gradient),
     "spectral norm": lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8)),
 }

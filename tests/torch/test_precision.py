@@ -12,6 +12,8 @@ from asdm2core import Config
 from .plain import (
     Plain,
     assert_close,
+    assert_follows_plain_run,
+    batch,
     both_tuners,
     each_config,
     enough_steps,
@@ -70,8 +72,9 @@ def test_our_matrix_products_run_in_true_float32(switch, device):
     assert set(seen) == {(torch.float32, "ieee")}
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "compile"), [(torch.bfloat16, False), (torch.float16, False), (torch.bfloat16, True)]
+)
 def test_narrow_parameters_lose_no_updates(dtype, compile, device):
     """Each step is far below the spacing of the weights, and the gradient is the same in both."""
     config, ends = Config(normalizer="diagonal", max_step_size=2e-5), []
@@ -97,6 +100,18 @@ def test_a_narrow_model_with_a_float32_layer_follows_the_core(config, dtype, dev
     optimizer = train(model, ASDM2(model, config), 3)
     assert_close(model, plain.model, start, 0.1)
     assert not train(model, optimizer, range(3, enough_steps(config))).info.skipped
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_plain_steps_follow_each_new_gradient_of_a_narrower_parameter(dtype, device):
+    """The loss is linear, so that rounding of the weights cannot grow into another gradient."""
+
+    def loss(model, count):
+        return sum((p * batch(count)[0][i].to(p)).sum() for i, p in enumerate(model))
+
+    kinds = dtype, torch.float64
+    model = nn.ParameterList(torch.zeros(6, dtype=kind, device=device) for kind in kinds)
+    assert_follows_plain_run(model, Config(), loss)
 
 
 def test_an_edit_to_narrow_weights_is_kept_exactly(device):

@@ -44,9 +44,8 @@ class Drive:
     def _holder(self, group: int, name: str) -> Tensor:
         if (group, name) not in self._holders:
             weights = self._weights
-            wide = any(p.dtype == torch.float64 for p in weights.params)
             holder = self._holders[group, name] = torch.empty(
-                (), dtype=torch.float64 if wide else torch.float32, device=weights.device
+                (), dtype=weights.working_dtype, device=weights.device
             )
             for leaf, (owner, idle) in enumerate(weights.owners):
                 if owner == group and not (idle and name == "weight_decay"):

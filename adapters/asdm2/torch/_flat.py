@@ -41,9 +41,11 @@ class Flat:
         ]
         return cls(leaves, tuple(tuple(tuple(x.shape) for x in group) for group in groups))
 
-    def blank(self) -> "Flat":
-        """Another of the same layout, not yet filled."""
-        return Flat([torch.empty_like(leaf) for leaf in self.leaves], self.layout)
+    def blank(self, dtype: torch.dtype | None = None) -> "Flat":
+        """Another for the same tensors, not yet filled."""
+        other = Flat([torch.empty_like(leaf, dtype=dtype) for leaf in self.leaves], self.layout)
+        other._spans = self._spans
+        return other
 
     @cached_property
     def twin(self) -> "Flat":

@@ -42,9 +42,6 @@ class ASDM2(torch.optim.Optimizer):
             the run is long enough to repay the wait.
     """
 
-    # GradScaler then calls `step` at once, which can say what to use instead.
-    _step_supports_amp_scaling = True
-
     def __init__(
         self,
         params: nn.Module | ParamsT,
@@ -120,9 +117,6 @@ class ASDM2(torch.optim.Optimizer):
         steps, and must then see the same batch. If it raises, the step changes nothing. After
         `accumulate` no closure is needed.
         """
-        if "found_inf" in vars(self):
-            del self.found_inf  # type: ignore[attr-defined]
-            raise _refusals.loss_scaling()
         if not callable(closure) and (closure is not None or self._step is None):
             # Distributed checkpoints and trainers step on no gradients, or zeros, to set us up.
             grads = (p.grad for group in self.param_groups for p in group["params"])
@@ -182,6 +176,13 @@ class ASDM2(torch.optim.Optimizer):
         elif step and step.waiting:
             self._step = None
         super().zero_grad(set_to_none)
+
+    @property
+    def _step_supports_amp_scaling(self) -> bool:
+        """GradScaler asks this before it steps, which is the moment to say what to use instead."""
+        if "GradScaler" in _refusals.callers():
+            raise _refusals.loss_scaling()
+        return False
 
     @staticmethod
     def profile_hook_step(func: Any) -> Any:

@@ -6,6 +6,7 @@ Micro-batches then add up, and DistributedDataParallel averages, just as they do
 
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from ._modules import graph_of, in_process_group
 from ._precision import no_autocast
 
 _Gradient = Sequence[Tensor | None]
+_DETACHING = (Tensor.detach, torch.detach, vars(torch._C.TensorBase)["data"].__get__)
 
 
 class NotExact(Exception):
@@ -40,6 +42,7 @@ class Products(TorchFunctionMode):
         self._replay, self._params, self._loss = replay, params, loss
         self._audit = audit
         self._v: list[Tensor] = []
+        self._detached: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
         self._backwards = 0
         self._graph: _Gradient | None = None
         self._left: list[tuple[Tensor | None, int, Tensor | None]] = []
@@ -78,12 +81,24 @@ class Products(TorchFunctionMode):
         if func is Tensor.register_hook:
             raise NotExact("a tensor has a hook on its gradient")
         result = func(*args, **kwargs)
-        if isinstance(result, Tensor):
+        if isinstance(result, Tensor) and result.is_floating_point():
+            self._follow(func, args, result)
             if result.grad_fn is not None:
                 self._graph = None  # another forward pass has begun, and one graph is enough
-            elif not self._backwards and _stops_gradient(func, args, result):
-                raise NotExact("the loss may depend on the weights through a detached tensor")
         return result
+
+    def _follow(self, func: Any, args: Any, result: Tensor) -> None:
+        """Autograd takes a detached value for a constant, though it moves with the weights."""
+        inputs = [y for x in args for y in (x if isinstance(x, list | tuple) else (x,))]
+        tensors = [x for x in inputs if isinstance(x, Tensor)]
+        if any(id(x) in self._detached and not x.requires_grad for x in tensors):
+            if result.requires_grad:
+                raise NotExact("the loss depends on the weights through a detached tensor")
+            self._detached[id(result)] = result
+        elif (func in _DETACHING or not torch.is_grad_enabled()) and any(
+            x.requires_grad for x in tensors
+        ):
+            self._detached[id(result)] = result
 
     def _backward(self, losses: list[Tensor], seeds: Any, options: dict[str, Any]) -> None:
         if options.get("inputs") is not None or options.get("retain_graph"):
@@ -130,17 +145,6 @@ class Products(TorchFunctionMode):
         # The closure has just run as it is, so what fails here is the second derivative.
         except RuntimeError as error:
             raise NotExact(str(error).partition("\n")[0]) from error
-
-
-def _stops_gradient(func: Any, args: Any, result: Tensor) -> bool:
-    """Whether an operation takes values out of the graph. A lone number is taken for logging."""
-    detaches = func in (Tensor.detach, torch.detach) or func == Tensor.data.__get__  # type: ignore[attr-defined]
-    return (
-        (detaches or not torch.is_grad_enabled())
-        and result.is_floating_point()
-        and result.numel() > 1
-        and any(isinstance(x, Tensor) and x.requires_grad for x in args)
-    )
 
 
 def _edited(grad: Tensor, version: int, value: Tensor | None) -> bool:

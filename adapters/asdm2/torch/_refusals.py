@@ -75,15 +75,19 @@ def check_group(group: dict[str, Any]) -> None:
         )
 
 
-def check_caller() -> None:
-    """Trainers that accumulate hand over the last micro-batch alone, and nothing shows it."""
-    frame = inspect.currentframe()
-    callers: dict[str, Any] = {}
+def callers() -> dict[str, Any]:
+    """The objects whose stepping methods are on the stack, by the names of their classes."""
+    frame, found = inspect.currentframe(), {}
     while frame := frame and frame.f_back:
         if frame.f_code.co_name in ("step", "optimizer_step"):
             caller = frame.f_locals.get("self")
-            callers |= {kind.__name__: caller for kind in type(caller).__mro__}
-    accelerated, module = callers.get("AcceleratedOptimizer"), callers.get("LightningModule")
+            found.update({kind.__name__: caller for kind in type(caller).__mro__})
+    return found
+
+
+def check_caller() -> None:
+    """Trainers that accumulate hand over the last micro-batch alone, and nothing shows it."""
+    accelerated, module = map(callers().get, ("AcceleratedOptimizer", "LightningModule"))
     if (accelerated and accelerated.gradient_state.num_steps > 1) or (
         module is not None and module.trainer.accumulate_grad_batches > 1
     ):

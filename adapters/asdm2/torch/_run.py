@@ -40,7 +40,8 @@ class Run:
     def __init__(self, weights: Weights, config: Config) -> None:
         self.weights, self.config = weights, config
         self.theta, self.held = (weights.flat().read(weights.tensors()) for _ in range(2))
-        self.gradient = weights.flat()
+        # In the state's dtype: the core would cast any other, and a shortcut reuse that copy.
+        self.gradient = self.theta.blank(weights.working_dtype)
         self.holds_average = False
         self.unreached = list(weights.params)
         self._connect(None)

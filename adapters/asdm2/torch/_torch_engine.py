@@ -53,7 +53,7 @@ class TorchEngine(Engine):
         self._programs: dict[Any, tuple[Program, list[Any]]] = {}
 
     def equal(self, a: Tensor, b: Tensor) -> bool:
-        return a.is_cpu and torch.equal(_words(a), _words(b))
+        return a.is_cpu and torch.equal(*(map(_words, (a, b)) if a.dtype == b.dtype else (a, b)))
 
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
         moves = function.__name__ == "advance"

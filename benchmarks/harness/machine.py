@@ -10,16 +10,15 @@ from pathlib import Path
 
 
 def worker_environment(device: str) -> dict[str, str]:
-    """Return the variables that hold a new process to one thread and to `device`."""
-    threads = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"]
-    environment = dict.fromkeys([*threads, "TORCHINDUCTOR_COMPILE_THREADS"], "1")
+    """Return the variables that give a new process the GPU, or else one thread of the CPU."""
     if device == "gpu":
-        return environment | {
+        return {
             "JAX_PLATFORMS": "cuda,cpu",  # The first is the default; both must start.
             "JAX_DEFAULT_MATMUL_PRECISION": "highest",  # float32, as in PyTorch; not TF32
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         }
-    return environment | {
+    threads = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"]
+    return dict.fromkeys([*threads, "TORCHINDUCTOR_COMPILE_THREADS"], "1") | {
         "JAX_PLATFORMS": "cpu",
         "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
         "CUDA_VISIBLE_DEVICES": "",

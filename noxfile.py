@@ -11,6 +11,8 @@ nox.options.default_venv_backend = "venv"
 nox.options.reuse_venv = "yes"
 
 TORCH = "torch==2.13.0"
+LONG_RUNS = "tests/backends/test_long_runs.py"
+CORE_TOOLS = ["array-api-strict", "autograd", "hypothesis"]
 BENCHMARKS = ["--requirement", "benchmarks/requirements.txt"]
 
 # What each session installs, and what it runs. The longest come first.
@@ -21,14 +23,14 @@ SUITES = {
     ),
     "jax": (
         [".[jax]", "flax", "equinox", "orbax-checkpoint", "scikit-learn"],
-        ["tests/jax", "tests/backends/test_jax.py"],
+        ["tests/jax", "tests/backends/test_jax.py", LONG_RUNS],
     ),
     "benchmarks": (
         [".", TORCH, *BENCHMARKS],
         ["tests/benchmarks", "tests/cost", "tests/soak"],
     ),
     "numpy": (
-        [".[numpy,plot]", "array-api-strict", "autograd", "hypothesis"],
+        [".[numpy,plot]", *CORE_TOOLS],
         ["tests/core", "tests/arrays", "tests/parity", "tests/backends/test_numpy.py"],
     ),
     "transformers": (
@@ -84,5 +86,5 @@ def lint(session: nox.Session) -> None:
 @nox.session(default=False)
 def slow(session: nox.Session) -> None:
     """Run the tests of the core that take minutes."""
-    install(session, "pytest", *SUITES["numpy"][0])
-    session.run("pytest", "-m", "slow", "tests/core", *session.posargs)
+    install(session, "pytest", ".[jax]", *CORE_TOOLS)
+    session.run("pytest", "-m", "slow", "tests/core", LONG_RUNS, *session.posargs)

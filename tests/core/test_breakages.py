@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from asdm2core import Config
 from tests.support import Regression, Run, each, each_dtype, each_preset
 
 
@@ -26,17 +25,19 @@ def test_loss_grows_a_million_times(config, dtype):
 @each_preset
 @each_dtype
 @pytest.mark.parametrize(
-    ("rho", "settled"),
+    ("rho", "settled", "recovery"),
     # A short memory forgets q² as thoroughly in 200 steps as the paper's does in 20,000.
-    [(0.9, 200), pytest.param(0.999, 20_000, marks=pytest.mark.slow)],
+    # By then "n" has s = 1 / sqrt(ε) and a β to match, which takes long to grow back.
+    [(0.9, 200, 150), pytest.param(0.999, 20_000, 4000, marks=pytest.mark.slow)],
 )
-def test_target_moves_after_exact_convergence(config, dtype, rho, settled):
+def test_target_moves_after_exact_convergence(config, dtype, rho, settled, recovery):
     problem = Regression(dtype, noise=0.0)
     run = Run.start(problem.start, replace(config, rho=rho)).train(problem, settled)
     problem.move_target()
     run = run.train(problem, 150)
-    assert run.is_finite()
     assert not any(info.skipped for info in run.infos[-150:])
+    run = run.train(problem, recovery - 150)
+    assert run.is_finite()
     assert problem.error(run.theta) < 0.2
 
 
@@ -120,14 +121,3 @@ def test_a_lasting_jump_in_scale_is_followed(config, dtype):
     run = run.train(problem, 300, 1e12)
     assert sum(bool(info.skipped) for info in run.infos) <= 3
     assert problem.error(run.theta) < 0.2
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("variant", ["b", "n"])
-@each_dtype
-def test_full_batch_l1_stays_converged(variant, dtype):
-    run, errors = Run.start(np.array([0.0, 0.3, 2.5], dtype), Config.paper(variant)), []
-    for _ in range(10_000):
-        run = run.step(lambda w: np.sign(w - 1), hvp=lambda w, v: 0 * v)
-        errors.append(np.abs(run.answer - 1).sum())
-    assert errors[-1] < 10 * min(errors[1000:]) + 0.01

@@ -100,8 +100,8 @@ def test_clipping_by_value():
 
 def test_resuming_with_dropout_batch_norm_and_a_ragged_epoch_changes_no_bit(tmp_path):
     class Seeded(Regression):
-        def on_train_epoch_start(self):
-            torch.manual_seed(self.current_epoch)
+        def on_train_batch_start(self, batch, batch_idx):
+            torch.manual_seed(100 * self.current_epoch + batch_idx)  # Lightning saves no generator
 
     def net():
         return mlp(nn.BatchNorm1d(8), nn.Dropout(0.2))

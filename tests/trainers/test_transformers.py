@@ -101,7 +101,7 @@ def test_resuming_in_mid_epoch_with_dropout_and_checkpointing_changes_no_bit(bf1
     )
     whole, resumed, data = gpt2(), gpt2(), texts(13 * ROWS)
     for model in (whole, resumed):
-        model.gradient_checkpointing_enable()
+        model.activation_checkpointing_enable()
     ASDM2Trainer(whole, args, train_dataset=data).train()
     ASDM2Trainer(resumed, args, train_dataset=data).train(str(tmp_path / "checkpoint-3"))
     assert torch.equal(weights(resumed), weights(whole))

@@ -89,7 +89,7 @@ class Statistics:
         active = taken > 0
 
         def batch_statistics(updated: Tensor) -> Tensor:
-            rows = before + (updated - before) / taken
+            rows: Tensor = before + (updated - before) / taken
             rows[1].clamp_(min=0)
             return rows
 

@@ -41,7 +41,7 @@ def _backward(loss: Any) -> Tensor:
     if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
         raise not_a_loss(loss)
     with no_autocast(loss.device):
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
     return loss
 
 

@@ -38,7 +38,7 @@ class Products(TorchFunctionMode):
     def __init__(
         self, replay: Callable[[], Any], params: list[Tensor], loss: Any, audit: bool
     ) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._replay, self._params, self._loss = replay, params, loss
         self._audit = audit
         self._v: list[Tensor] = []

@@ -95,9 +95,9 @@ class Graphed:
     def _capture(self) -> None:
         """Unlike `torch.cuda.graph`, this neither waits for the device nor empties its cache."""
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+        with torch.cuda.stream(torch.cuda.Stream()):
             # cuBLAS must not set itself up on a stream that is being captured.
-            torch.cuda.current_blas_handle()  # type: ignore[no-untyped-call]
+            torch.cuda.current_blas_handle()
             # A data loader's thread may pin memory meanwhile, which the default mode forbids.
             graph.capture_begin(capture_error_mode="thread_local")
             try:

@@ -58,7 +58,7 @@ def check_setting(name: str, value: Any) -> None:
     if isinstance(value, Tensor):
         valid = value.numel() == 1
     else:
-        valid = (type(value) is float or isinstance(value, Real)) and 0 <= value < math.inf
+        valid = (type(value) is float or isinstance(value, Real)) and 0 <= float(value) < math.inf
     if not valid:
         raise ValueError(
             f"A group's {name!r} must be a finite number, 0 or more, but it is {value!r}."

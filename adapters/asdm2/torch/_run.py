@@ -68,7 +68,7 @@ class Run:
 
     def measures(self) -> bool:
         """Whether the next step evaluates more than g(θ)."""
-        return measures(self.state, self.config)
+        return bool(measures(self.state, self.config))
 
     def adopt_edits(self) -> None:
         """Move θ and θ̄ by whatever has changed in the model since we last wrote to it."""

@@ -31,7 +31,8 @@ def as_shard(part: Tensor, like: Any) -> Tensor:
     """A local part as a tensor that is spread as `like` is, which checkpoints can reshard."""
     if not is_sharded(like):
         return part
-    return _spread(part, like.device_mesh, like.placements, like.shape)
+    spread: Tensor = _spread(part, like.device_mesh, like.placements, like.shape)
+    return spread
 
 
 def cut(tensor: Tensor, like: Any) -> Tensor:

@@ -1,6 +1,7 @@
 """Measure the time, peak memory and compile time of a step, and rewrite docs/cost.md."""
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -76,6 +77,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 work = partial(measure, case, paths.get(_dataset(case) or ""), args.device)
                 yield Job(cases.name_of(case), work, partial(store.add, keys[case]))
 
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # PyTorch's profiler announces every use.
     try:
         return command.execute(plan, args)
     finally:

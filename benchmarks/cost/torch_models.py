@@ -14,7 +14,7 @@ from asdm2core import Config
 from ..harness import machine
 from ..harness.datasets import Rows
 from .cases import AUTOENCODER
-from .whole import WIDTHS
+from .whole import WIDTHS, Run
 
 
 def _network(model: str) -> nn.Module:
@@ -27,12 +27,15 @@ def _network(model: str) -> nn.Module:
     return nn.Sequential(*itertools.chain(*zip(hidden, activations, strict=True)), last)
 
 
-class Training:
-    """A run of ours, or with no `config` of the baseline."""
+def training(model: str, rows: Rows, batch: int, config: Config | None, device: str) -> Run:
+    """Return a run of ours, or with no `config` of the baseline."""
+    return _Training(model, rows, config, device)
 
+
+class _Training:
     compile_seconds = 0.0
 
-    def __init__(self, model: str, rows: Rows, _: int, config: Config | None, device: str) -> None:
+    def __init__(self, model: str, rows: Rows, config: Config | None, device: str) -> None:
         torch.set_flush_denormal(True)  # As XLA does.
         self._place = "cuda" if device == "gpu" else "cpu"
         self._x = torch.from_numpy(rows.x).to(self._place)
@@ -40,7 +43,9 @@ class Training:
         self._clock = machine.clock(device)
         self._optimizer: torch.optim.Optimizer
         if config:
-            self._optimizer = ASDM2(self._network, config, exact_products=False)
+            # A run of the paper's length is compiled nearly throughout; this one is too short.
+            compile = True if model == AUTOENCODER else None
+            self._optimizer = ASDM2(self._network, config, exact_products=False, compile=compile)
         elif model == AUTOENCODER:
             self._optimizer = torch.optim.SGD(self._network.parameters(), 1e-4, 0.9, fused=True)
         else:

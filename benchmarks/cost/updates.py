@@ -1,5 +1,6 @@
 """The optimizer alone: its time beside AdamW's and a plain copy's, and its peak memory."""
 
+import functools
 import itertools
 import statistics
 import time
@@ -13,6 +14,7 @@ import numpy as np
 import asdm2core
 from asdm2core import Config, Info
 
+from ..harness import machine
 from ..harness.store import Record
 from . import gpu
 from .cases import COMPILED, JAX, SETTINGS, Update
@@ -103,6 +105,9 @@ def _before_measuring(config: Config) -> int:
 
 def _scratch(bench: Bench) -> int:
     """Return the most of any step up to one that measures, leaving out those that compile."""
+    if bench.case.interface == COMPILED:
+        for _ in range(_FEWEST):  # Compiling is much slower under a profiler.
+            bench.ours()
     most = 0
     while True:
         compiling, used = bench.compile_seconds, bench.scratch_bytes()
@@ -112,11 +117,19 @@ def _scratch(bench: Bench) -> int:
                 return most
 
 
+@functools.cache
+def _clock(device: str) -> Callable[[], float]:
+    """Return the usual clock, unless it ticks too slowly for one step, as in some sandboxes."""
+    clock = machine.clock(device)
+    return clock if len({clock() for _ in range(1000)}) > 100 else time.perf_counter
+
+
 def _seconds(bench: Bench, action: Callable[[], None]) -> float:
-    start = time.perf_counter()
+    clock = _clock(bench.device)
+    start = clock()
     action()
     bench.wait()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def _times(bench: Bench) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Whole training steps, in turns with those of AdamW or, for the presets, of momentum."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
@@ -50,20 +51,12 @@ def _start(
 ) -> tuple[Run, Batches]:
     """Return a run of ours, or with no `config` of the baseline."""
     if path is None:
-        rows = _rows(case.model)
-        if case.interface == "jax":
-            from .jax_models import training as build
-        else:
-            from .torch_models import Training as build  # type: ignore[assignment]
-        return build(case.model, rows, _BATCH[case.model], config, device), Batches(
-            _ROWS, _BATCH[case.model], 0
-        )
-    if case.interface == "jax":
-        from ..race.jax_race import Run as RaceRun
-    else:
-        from ..race.torch_race import Run as RaceRun  # type: ignore[assignment]
-    task = TASKS[case.model]
-    run = RaceRun(task, path, config or peers.Peer(peers.ADAM), 0, device)
+        models = import_module(f".{case.interface}_models", __package__)
+        batch = _BATCH[case.model]
+        run = models.training(case.model, _rows(case.model), batch, config, device)
+        return run, Batches(_ROWS, batch, 0)
+    race, task = import_module(f"..race.{case.interface}_race", __package__), TASKS[case.model]
+    run = race.Run(task, path, config or peers.Peer(peers.ADAM), 0, device)
     return run, Batches(len(split(task, path).train.x), task.batch, 0)
 
 

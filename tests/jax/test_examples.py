@@ -29,6 +29,7 @@ def test_example_learns_the_digits(name):
     assert example(name)["main"](steps=300) > 0.85
 
 
+@jax.default_matmul_precision("highest")
 def test_flax_evaluates_again_with_the_same_dropout_and_no_side_effects():
     flax = example("flax")
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_batching import custom_vmap
 
 from asdm2core import Backend
@@ -14,12 +15,15 @@ from asdm2core import Backend
 from ._devices import gathered, resharded
 from ._trees import Leaves
 
+_LONGEST_SEQUENCE = 8192  # float32 terms that can be added one by one and keep four digits
+
 
 def backend_for(theta: Leaves) -> Backend:
     return Backend(
         xp=_Namespace(),
         cond=_cond,
         fold=_fold,
+        **({"sums": _sums} if hasattr(Backend, "sums") else {}),
         whole=lambda _, leaf: gathered(leaf),
         share=lambda i, leaf: resharded(leaf, theta[i]),
     )
@@ -79,6 +83,27 @@ def _fold(body: Callable[[Any, Any], Any], value: Any, numbers: Sequence[float])
         return reduce(body, numbers, value)
     steps = jnp.asarray(numbers, jax.tree.leaves(value)[0].dtype)
     return jax.lax.scan(lambda value, x: (body(value, x), None), value, steps)[0]
+
+
+def _sums(terms: Leaves) -> Leaves:
+    """One reduction for all terms. For separate ones, XLA on a CPU stores what they share.
+
+    It adds in sequence, so it goes an axis at a time, and leaves very long axes to `sum`.
+    """
+    first = terms[0]
+    simple = is_traced(terms) and jax.typeof(first).sharding.mesh.empty
+    if not (simple and 0 < max(first.shape, default=0) <= _LONGEST_SEQUENCE):
+        return tuple(map(jnp.sum, terms))
+    zeros = (np.zeros((), first.dtype),) * len(terms)
+    while terms[0].ndim:
+        rank = terms[0].ndim
+        axes = range(0 if terms[0].size <= _LONGEST_SEQUENCE else rank - 1, rank)
+        terms = jax.lax.reduce(tuple(terms), zeros, _add_each, axes)
+    return terms
+
+
+def _add_each(a: Leaves, b: Leaves) -> Leaves:
+    return tuple(map(jax.lax.add, a, b))
 
 
 def _cond(predicate: jax.Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:

@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 from torch.optim.swa_utils import update_bn
 
 from asdm2.torch import ASDM2
+from asdm2.torch._buffers import Snapshot
 from asdm2core import Config, averaged
 
 from .plain import (
@@ -181,6 +182,17 @@ def test_a_batch_with_nan_leaves_weights_and_buffers_alone(config, device):
             optimizer.step(lambda: squared_error(model, x * float("nan"), y))
             assert optimizer.info.skipped
             assert_identical(model.state_dict(), before)
+
+
+@pytest.mark.parametrize("skipped", [False, True])
+def test_buffers_are_restored_on_the_device_without_asking_it(skipped, device):
+    model = stateful(device)
+    before, copies = copy.deepcopy(model.state_dict()), Snapshot([x._buffers for x in model[2:4]])
+    copies.take()
+    loss_on(model, 0)
+    after = copy.deepcopy(model.state_dict())
+    copies.blend(torch.tensor(skipped, device=device))
+    assert_identical(model.state_dict(), before if skipped else after)
 
 
 def test_parameters_keep_their_own_storage():

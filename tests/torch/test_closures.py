@@ -152,11 +152,13 @@ def test_freeze_leaves_one_call_a_step(config):
     model, calls = mlp(), []
     with pytest.raises(ValueError, match="Take some steps"):
         ASDM2(model).freeze()
-    plain, start = Plain(model, config).train(12), weights(model)
-    optimizer = train(model, ASDM2(model, config), 12)
+    steps = enough_steps(config)
+    plain, start = Plain(model, config).train(steps), weights(model)
+    optimizer = train(model, ASDM2(model, config), steps)
     optimizer.freeze()
     plain.state = freeze(plain.state)
-    train(model, optimizer, range(12, 32), lambda m, count: calls.append(1) or loss_on(m, count))
+    later = range(steps, steps + 20)
+    train(model, optimizer, later, lambda m, count: calls.append(1) or loss_on(m, count))
     assert len(calls) == 20
     assert_close(model, plain.train(20).model, start)
 

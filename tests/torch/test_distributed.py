@@ -157,6 +157,14 @@ def unused_parameters_under_ddp(rank, folder):
     assert_close(model, plain.model, start)
 
 
+def compiled_under_fsdp(rank, folder):
+    model, config = nn.Sequential(nn.Linear(6, 2)).double(), Config()
+    plain, start = Plain(model, config).train(2), weights(model)
+    optimizer = train(fsdp(model), ASDM2(model, config, compile=True), 2, partial(half, rank))
+    assert optimizer._trainee.compiler.works
+    assert_close(model, plain.model, start)
+
+
 def a_partly_sharded_model_is_refused(rank, folder):
     model = net()
     fully_shard(model[0], mesh=init_device_mesh("cpu", (WORLD,)))
@@ -188,3 +196,8 @@ def failures(tmp_path_factory):
 def test_on_two_processes(name, failures):
     if failures[name]:
         pytest.fail(failures[name], pytrace=False)
+
+
+@pytest.mark.slow
+def test_compiled_arithmetic_under_fsdp(tmp_path):
+    assert run_all({"compiled": compiled_under_fsdp}, tmp_path) == {"compiled": ""}

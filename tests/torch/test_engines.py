@@ -40,6 +40,21 @@ def test_plain_pytorch_operations_on_the_cpu(config, monkeypatch):
     assert_follows_plain_run(mlp(), config)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_an_edit_to_one_entry_of_a_large_tensor_is_seen(threads, monkeypatch):
+    monkeypatch.setattr(_engine_choice, "LARGEST_FOR_NUMPY", 0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    weight = nn.Parameter(torch.zeros(10_000))
+    optimizer = ASDM2([weight], module=nn.Identity())
+    optimizer.step(weight.sum)
+    weight.data[-1] = 7
+    optimizer.step(weight.sum)
+    assert weight[-1] > 6 and weight[0] < 0
+    weight.data = weight.data + 7  # in other memory
+    optimizer.step(weight.sum)
+    assert weight[0] > 6
+
+
 def test_large_products_go_through_pytorchs_threads():
     torch.set_num_threads(2)
     model = mlp(nn.Linear(8, 72), nn.Linear(72, 72), nn.Linear(72, 8))
@@ -58,11 +73,16 @@ def test_a_long_run_meets_every_kind_of_step(device):
 def test_the_switch_to_compiled_steps_follows_the_core_and_resumes_bit_for_bit(device, monkeypatch):
     model, config = nn.Linear(6, 2).to(device, torch.float64), Config(weight_decay=0.1)
     switch = enough_steps(config)
-    monkeypatch.setattr(_engine_choice, "WORK_BEFORE_COMPILING", switch * 14)
-    plain, start = Plain(model, config).train(switch + 8), weights(model)
+    work = dict.fromkeys(_engine_choice.WORK_BEFORE_COMPILING, switch * len(weights(model)))
+    monkeypatch.setattr(_engine_choice, "WORK_BEFORE_COMPILING", work)
+    plain, start = Plain(model, config).train(switch + 3), weights(model)
     optimizer = train(model, ASDM2(model, config), switch)
     assert optimizer.compile_seconds == 0
-    train(model, optimizer, range(switch, switch + 6))
+    train(model, optimizer, range(switch, switch + 3))
+    model.bias.data += 0.25
+    plain.theta[1] += 0.25
+    plain.train(5)
+    train(model, optimizer, range(switch + 3, switch + 6))
     assert optimizer.compile_seconds > 0 and optimizer._trainee.compiler.works
     twin = copy.deepcopy((model, optimizer))
     for each in ((model, optimizer), twin):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from asdm2core import Backend, Info, State
 
+from ._flat import Flat
 from ._programs import Compiler
 from ._tree import flattened
 
@@ -43,8 +44,8 @@ class Engine(ABC):
         return tensor
 
     @abstractmethod
-    def equal(self, a: Any, b: Any) -> bool:
-        """Whether two leaves are known to be equal. Asking a GPU would make the host wait."""
+    def changed(self, held: Flat, tensors: list[Tensor], scratch: Flat) -> bool:
+        """Whether the tensors may differ from `held`. Asking a GPU would make the host wait."""
 
 
 def key_of(function: Callable[..., Any], args: tuple[Any, ...], arrays: Any) -> tuple[Any, ...]:

@@ -5,9 +5,7 @@ never on a clock, so that a run repeats and resumes bit for bit.
 """
 
 import math
-from importlib.util import find_spec
-
-import torch
+import sys
 
 from ._engine import Engine
 from ._programs import Compiler
@@ -16,31 +14,31 @@ from ._weights import Weights
 
 # Above this, PyTorch's threads outweigh NumPy's cheap scalars.
 LARGEST_FOR_NUMPY = 2**20
-# Parameters times steps, after which compiling is likely to repay the wait.
-WORK_BEFORE_COMPILING = 2e8
-# A GPU waits for launches whatever the size.
-MOST_EAGER_GPU_STEPS = 200
+# Parameters times steps, after which a run has lost some seconds for want of compiling. It is then
+# likely to go on for long enough to repay the wait.
+WORK_BEFORE_COMPILING = {"numpy": 2e9, "cpu": 2e8, "cuda": 2e10}
 
 
 def first_compiled_step(weights: Weights, compile: bool | None) -> float:
     """How many steps come before the arithmetic is compiled."""
     if compile is not None:
         return 0 if compile else math.inf
-    steps = WORK_BEFORE_COMPILING // weights.size
-    return {"cpu": steps, "cuda": min(steps, MOST_EAGER_GPU_STEPS)}.get(
-        weights.device.type, math.inf
-    )
+    kind = "numpy" if _suits_numpy(weights) else weights.device.type
+    return WORK_BEFORE_COMPILING.get(kind, math.inf) / weights.size
 
 
 def engine_for(weights: Weights, compiler: Compiler | None) -> Engine:
-    suits_numpy = (
-        weights.device.type == "cpu"
-        and not weights.shards
-        and weights.size <= LARGEST_FOR_NUMPY
-        and {p.dtype for p in weights.params} <= {torch.float32, torch.float64}
-    )
-    if compiler is None and suits_numpy and find_spec("numpy"):
+    if compiler is None and _suits_numpy(weights):
         from ._numpy_engine import NumpyEngine
 
         return NumpyEngine(weights)
     return TorchEngine(weights, compiler)
+
+
+def _suits_numpy(weights: Weights) -> bool:
+    return (
+        weights.device.type == "cpu"
+        and weights.size <= LARGEST_FOR_NUMPY
+        and not (weights.shards or weights.narrow)
+        and "numpy" in sys.modules  # PyTorch imports it if it is installed
+    )

@@ -16,6 +16,7 @@ from torch import Tensor
 from asdm2core import Backend, State, averaged
 
 from ._engine import Engine, key_of
+from ._flat import Flat
 from ._precision import full_precision
 from ._recording import Traced, apply, record, value_of
 from ._weights import Weights
@@ -122,8 +123,10 @@ class NumpyEngine(Engine):
     def view(self, tensor: Tensor) -> Any:
         return tensor.numpy()
 
-    def equal(self, a: Any, b: Any) -> bool:
-        return not np.count_nonzero(a != b)
+    def changed(self, held: Flat, tensors: list[Tensor], scratch: Flat) -> bool:
+        """One packed comparison costs less than a small one for each tensor."""
+        pairs = zip(held.leaves, scratch.read(tensors).leaves, strict=True)
+        return any(np.count_nonzero(a.numpy() != b.numpy()) for a, b in pairs)
 
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
         moves = function.__name__ == "advance"

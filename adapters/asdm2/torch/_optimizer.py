@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from asdm2core import Config, Info, freeze
+from asdm2core import Config, Info
 
 from . import _refusals, _state_dict
 from ._closure import Closure, evaluate_more
@@ -208,7 +208,7 @@ class ASDM2(torch.optim.Optimizer):
             raise ValueError("freeze: there is no step size to keep yet. Take some steps first.")
         with torch.no_grad():
             run = self._trainee.run or self._trainee.current(self.param_groups)
-        run.state = freeze(run.state)
+        run.freeze()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add parameters, also in mid-run. The others keep their state."""

@@ -93,7 +93,7 @@ class Passes:
         norms = torch.stack([torch.stack([_norm(a), _norm(a - b)]) for a, b in pairs]).sum(0)
         size, change = (shards.sum_across(norms) if shards else norms).tolist()
         # A GPU adds in no fixed order, which in bfloat16 shows in the third digit.
-        precise = all(x.is_cpu and x.element_size() >= 4 for x in run.theta.leaves)
+        precise = run.weights.device.type == "cpu" and not run.weights.narrow
         if change > (1e-3 if precise and not in_process_group() else 3e-2) * size:
             raise changing_batch(change / size if size else change)
         return bool(0 < size + change < float("inf"))

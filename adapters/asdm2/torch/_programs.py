@@ -1,7 +1,6 @@
-"""Making a function of tensors fast: Inductor fuses it, and a CUDA graph launches it as one."""
+"""Fusing a function of tensors with Inductor."""
 
 import logging
-import operator
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -20,8 +19,9 @@ _OPTIONS = {
     "emulate_precision_casts": True,
     # The packing is fixed for a program's life.
     "size_asserts": False,
-    # Padding is chosen by timing, and a resumed run must round as the first one did.
+    # Padding and reductions are otherwise chosen by timing, and a resumed run must round alike.
     "shape_padding": False,
+    "deterministic": True,
 }
 
 
@@ -65,43 +65,29 @@ def _compiled(program: Program, tensors: list[Tensor]) -> Program:
                 torch.empty(x.shape, dtype=x.dtype, device=x.device) for x in tensors
             ]
             graph = make_fx(program, tracing_mode="fake")(*examples)
-        result: Program = _inductor.compile(graph, examples, _OPTIONS)
+        if tensors[0].is_cpu:
+            _hoist_scalars(graph)
+        options = {k: v for k, v in _OPTIONS.items() if k in _inductor.list_options()}
+        result: Program = _inductor.compile(graph, examples, options)
     return result
 
 
-class Graphed:
-    """Replays a program as one CUDA graph, once it is called twice with the very same tensors.
+def _hoist_scalars(module: torch.fx.GraphModule) -> None:
+    """Inductor's C++ would work each coefficient out anew for every entry, at five times the cost.
 
-    Each replay overwrites the outputs of the one before.
+    A strided view has to be stored, so it is computed once, before the loop.
     """
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
-        self._inputs: Sequence[Tensor] = ()
-        self._outputs: Sequence[Tensor] = ()
-        self._graph: torch.cuda.CUDAGraph | None = None
+    def dims(node: torch.fx.Node) -> int | None:
+        return getattr(node.meta.get("val"), "ndim", None)
 
-    def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
-        if not (self._inputs and all(map(operator.is_, tensors, self._inputs))):
-            self._inputs, self._graph = tensors, None
-            return self._program(*tensors)
-        with torch.cuda.device(tensors[0].device):
-            if self._graph is None:
-                self._capture()
-            assert self._graph is not None
-            self._graph.replay()
-        return self._outputs
-
-    def _capture(self) -> None:
-        """Unlike `torch.cuda.graph`, this neither waits for the device nor empties its cache."""
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(torch.cuda.Stream()):
-            # cuBLAS must not set itself up on a stream that is being captured.
-            torch.cuda.current_blas_handle()
-            # A data loader's thread may pin memory meanwhile, which the default mode forbids.
-            graph.capture_begin(capture_error_mode="thread_local")
-            try:
-                self._outputs = self._program(*self._inputs)
-            finally:
-                graph.capture_end()
-        self._graph = graph
+    graph = module.graph
+    for node in list(graph.nodes):
+        loops = [user for user in node.users if dims(user)]
+        if node.op == "call_function" and dims(node) == 0 and loops:
+            with graph.inserting_after(node):
+                stored = graph.call_function(torch.ops.aten.as_strided.default, (node, (), ()))
+            stored.meta = dict(node.meta)
+            for user in loops:
+                user.replace_input_with(node, stored)
+    module.recompile()

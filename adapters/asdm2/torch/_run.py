@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from asdm2core import Config, Info, State, averaged, init, measures, step
-from asdm2core._schedule import plan_of
+from asdm2core import Config, Info, State, averaged, freeze, init, step
+from asdm2core._schedule import Plan, plan_of
 
 from ._drive import Drive
 from ._engine import Again
@@ -44,6 +44,7 @@ class Run:
         self.gradient = self.theta.blank(weights.working_dtype)
         self.holds_average = False
         self.unreached = list(weights.params)
+        self._planned: tuple[Any, Any] = None, None
         self._connect(None)
         self.state: State = init(self._theta, config, backend=self.engine.backend)
 
@@ -51,7 +52,7 @@ class Run:
         self.engine = engine_for(self.weights, compiler)
         self._drive = Drive(self.weights, self.engine.view)
         self._shortcuts: dict[Any, Again] = {}
-        self._purpose: Any = None
+        self._fills_average: bool | None = None
         self._theta, self._held, self._gradient = (
             mapped(self.engine.array, flat.leaves)
             for flat in (self.theta, self.held, self.gradient)
@@ -66,16 +67,26 @@ class Run:
             self._connect(compiler)
             self.state = mapped(self.engine.array, state)
 
+    def freeze(self) -> None:
+        self.state = freeze(self.state)
+        self._shortcuts.clear()
+
     def measures(self) -> bool:
         """Whether the next step evaluates more than g(θ)."""
-        return bool(measures(self.state, self.config))
+        return bool(self._plan().measure)
+
+    def _plan(self) -> Plan:
+        """The kind of the next step."""
+        if self._planned[0] is not self.state:
+            self._planned = self.state, plan_of(self.state, self.config)
+        return self._planned[1]
 
     def adopt_edits(self) -> None:
         """Move θ and θ̄ by whatever has changed in the model since we last wrote to it."""
-        engine = self.engine
-        self.gradient.read(self.weights.tensors())
-        if all(map(engine.equal, self._gradient, self._held)):
+        engine, tensors = self.engine, self.weights.tensors()
+        if not engine.changed(self.held, tensors, self.gradient):
             return
+        self.gradient.read(tensors)
         phi = self.state.phi if self.holds_average else None
         arrays = self._theta, self.state.residual, phi, self._held, self._gradient
         engine.backend.run(_adopt, *arrays, engine.backend.xp)
@@ -107,10 +118,10 @@ class Run:
         loss: Loss | None = None,
     ) -> Info:
         """Step along `gradient`, and leave in `held` what the model is to hold."""
-        state, plan = self.state, plan_of(self.state, self.config)
-        if self._drive.update(groups) or self._purpose != (average, self.config):
+        state, plan = self.state, self._plan()
+        if self._drive.update(groups) or self._fills_average != average:
             self._shortcuts.clear()
-            self._purpose = average, self.config
+            self._fills_average = average
             self.engine.average = self._held if average else ()
         if shortcut := self._shortcuts.get(plan):
             moved, info = shortcut(state)
@@ -120,6 +131,7 @@ class Run:
             # The next step of this kind has the same buffers, which have now passed every check.
             if not plan.measure:
                 self._shortcuts[plan] = self.engine.again
+        self._planned = None, None
         self.holds_average = average
         if not average:
             self.hold(average)

@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 import torch
-from torch import Tensor, distributed
+from torch import Tensor
 
 
 def _dtensor() -> Any:
@@ -69,12 +69,12 @@ class Shards:
         ]
 
     def sum_across(self, value: Tensor) -> Tensor:
-        return self._reduced(value.clone(), distributed.ReduceOp.SUM)
+        return self._reduced(value, "sum")
 
     def max_across(self, value: Tensor) -> Tensor:
         # A collective maximum may drop a NaN, so that travels as a flag beside the value.
         pair = torch.stack([value, value.isnan().to(value.dtype)])
-        largest, unusable = self._reduced(pair, distributed.ReduceOp.MAX)
+        largest, unusable = self._reduced(pair, "max")
         return torch.where(unusable > 0, math.nan, largest)
 
     def whole(self, i: int, leaf: Tensor) -> Tensor:
@@ -87,9 +87,12 @@ class Shards:
         stack = _replicated(leaf.reshape(self._whole_shapes[i]), self._mesh)
         return local(stack.redistribute(placements=self._placements[i])).reshape(-1)
 
-    def _reduced(self, value: Tensor, operation: Any) -> Tensor:
+    def _reduced(self, value: Tensor, operation: str) -> Tensor:
+        """The functional form, since a compiler can trace that."""
+        from torch.distributed._functional_collectives import all_reduce, wait_tensor
+
         for group in self._groups:
-            distributed.all_reduce(value, operation, group)
+            value = wait_tensor(all_reduce(value, operation, group))
         return value
 
 

@@ -1,5 +1,6 @@
 """The core's arithmetic on tensors, writing its results over the old ones."""
 
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -12,9 +13,11 @@ from torch import Tensor
 
 from asdm2core import Backend, Info, State, averaged
 
+from ._cuda_graphs import Graphed, Recorder
 from ._engine import Engine, key_of
+from ._flat import Flat
 from ._precision import full_precision
-from ._programs import Compiler, Graphed, Program
+from ._programs import Compiler, Program
 from ._tree import filled, flattened
 from ._weights import Weights
 
@@ -45,15 +48,18 @@ class TorchEngine(Engine):
             device=weights.device,
             **{name: getattr(weights.shards, name) for name in hooks},
         )
-        self._graphs = (
-            weights.device.type == "cuda"
-            and not weights.shards
-            and self.backend.size() <= LARGEST_GRAPHED
-        )
+        graphs = weights.device.type == "cuda" and weights.size <= LARGEST_GRAPHED
+        self._recorder = Recorder(weights.device) if graphs and not weights.shards else None
+        self._places: list[Any] = []
+        self._comparisons: list[Callable[[], Any]] = []
         self._programs: dict[Any, tuple[Program, list[Any]]] = {}
 
-    def equal(self, a: Tensor, b: Tensor) -> bool:
-        return a.is_cpu and torch.equal(*(map(_words, (a, b)) if a.dtype == b.dtype else (a, b)))
+    def changed(self, held: Flat, tensors: list[Tensor], scratch: Flat) -> bool:
+        if self._device.type != "cpu" or not all(x.is_cpu for x in tensors):
+            return True
+        if (places := [(x.data_ptr(), x.stride()) for x in tensors]) != self._places:
+            self._places, self._comparisons = places, list(map(_comparison, held.views, tensors))
+        return not all(same() for same in self._comparisons)
 
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
         moves = function.__name__ == "advance"
@@ -93,8 +99,8 @@ class TorchEngine(Engine):
         # New inverse roots are rare, all matrix products, and slow to compile.
         if self.compiler and not any(getattr(x, "refresh", False) for x in args):
             program = self.compiler(program, tensors)
-        if moves and self._graphs:
-            program = Graphed(program)
+        if moves and self._recorder:
+            program = Graphed(program, self._recorder)
         return program, form
 
 
@@ -119,6 +125,15 @@ def _in_place(
     return info
 
 
-def _words(leaf: Tensor) -> Tensor:
-    """`torch.equal` is not vectorized, so it goes as much faster as the entries are wider."""
-    return leaf.view(torch.int64) if leaf.nbytes and leaf.nbytes % 8 == 0 else leaf
+def _comparison(view: Tensor, tensor: Tensor) -> Callable[[], Any]:
+    """`torch.equal` is threaded but not vectorized: give it wide entries, or else ask NumPy."""
+    if view.nbytes < 2**14 or not all(
+        x.is_contiguous() and x.nbytes % 8 == x.storage_offset() * x.itemsize % 8 == 0
+        for x in (view, tensor)
+    ):
+        return partial(torch.equal, view, tensor.detach())
+    a, b = (x.detach().view(-1).view(torch.int64) for x in (view, tensor))
+    if torch.get_num_threads() > 2 or "numpy" not in sys.modules:
+        return partial(torch.equal, a, b)
+    first, second = a.numpy(), b.numpy()
+    return lambda: (first == second).all()

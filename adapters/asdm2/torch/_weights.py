@@ -63,6 +63,7 @@ class Weights:
         self.owners = [(i, is_idle) for (_, i, is_idle, _), _ in leaves]
         self.params = [p for _, p in trainable]
         self.size = sum(p.numel() for p in self.params)
+        self.narrow = any(p.dtype.itemsize < 4 for p in self.params)
         wide = any(p.dtype == torch.float64 for p in self.params)
         self.working_dtype = torch.float64 if wide else torch.float32
         self.idle = [p for p in self.params if p in idle]

@@ -37,6 +37,7 @@ class Backend:
             By default both sides are computed.
         fold: `fold(body, value, numbers)` does `value = body(value, x)` for each x. A traced
             loop compiles the body once.
+        sums: `sums(arrays)` sums each of several arrays of one shape, in one pass if it can.
         compile: Applied, at each call, to the pure functions that hold a step's arithmetic.
             `advance` is the last thing that a step does, and the only one that makes new state.
         sum_across: Adds a scalar over the processes that hold shards of θ.
@@ -49,6 +50,7 @@ class Backend:
     layout: Layout = ()
     cond: Callable[[Array, Callable[[], Any], Callable[[], Any]], Any] | None = None
     fold: Callable[[Callable[[Any, Any], Any], Any, Sequence[float]], Any] = _fold
+    sums: Callable[[Vector], Vector] | None = None
     compile: Callable[[Callable[..., Any]], Callable[..., Any]] = _unchanged
     sum_across: Callable[[Array], Array] = _unchanged
     max_across: Callable[[Array], Array] = _unchanged
@@ -74,6 +76,12 @@ class Backend:
         """The sum of all entries of all terms, over all shards."""
         first, *rest = (self.xp.sum(term) for term in terms)
         return self.sum_across(sum(rest, first))
+
+    def totals(self, leaves: Iterable[Vector]) -> Vector:
+        """Several totals at once. Each item holds one leaf's term of each."""
+        sums = self.sums or (lambda terms: tuple(self.xp.sum(term) for term in terms))
+        parts = [sums(terms) for terms in leaves]
+        return tuple(self.sum_across(sum(rest, first)) for first, *rest in zip(*parts, strict=True))
 
     def dot(self, a: Vector, b: Vector) -> Array:
         """The inner product. `vecdot` would lose digits on long float32 arrays in PyTorch."""

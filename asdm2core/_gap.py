@@ -46,24 +46,18 @@ class Reading(NamedTuple):
 
 def read(g: Vector, g_bar: Vector, state: State, config: Config, backend: Backend) -> Reading:
     shrink = 1 / state.gauge.unit
-    g, g_bar = (tuple(x * shrink for x in v) for v in (g, g_bar))
-    gap = tuple(x - y for x, y in zip(g, g_bar, strict=True))
-    squares = tuple(x * x + y * y for x, y in zip(g, g_bar, strict=True))
 
-    def weighed(v: Vector) -> Array:
-        if not state.mean_square:
-            return backend.dot(v, v)
-        # This batch is counted in, or an entry that was idle for long would outweigh the rest.
-        triples = zip(v, state.mean_square, squares, strict=True)
-        return backend.total(x * x / (mix(config.rho, a, b) + config.eps) for x, a, b in triples)
+    def terms(i: int) -> Reading:
+        x, y, phi = g[i] * shrink, g_bar[i] * shrink, state.phi[i]
+        gap, squares = x - y, x * x + y * y
+        gap2, base2 = gap * gap, y * y
+        if state.mean_square:
+            # This batch is counted in, or an entry that was idle for long would outweigh the rest.
+            scale = mix(config.rho, state.mean_square[i], squares) + config.eps
+            gap2, base2 = gap2 / scale, base2 / scale
+        return Reading(-y * phi, gap * phi, gap2, base2, squares)
 
-    return Reading(
-        progress=-backend.dot(g_bar, state.phi),
-        curvature=backend.dot(gap, state.phi),
-        gap2=weighed(gap),
-        base2=weighed(g_bar),
-        size2=backend.total(squares),
-    )
+    return Reading(*backend.totals(terms(i) for i in range(len(g))))
 
 
 def no_reading(xp: Namespace, state: State) -> Reading:

@@ -12,7 +12,7 @@ from ._scalars import at_least, at_most, between, choose, mix, ratio
 from ._state import Hypergradients, Sensitivity, Settings, State
 
 LARGEST_NORMALIZED_Q = 10.0
-FLAT = 1e-5  # a curvature that changes g by less over the longest step allowed may be rounding
+FLAT = 1e-5  # a curvature that changes g by less over one step may be rounding
 FLAT_START = 0.01  # the share of the start-up bound that β takes when there is no curvature
 
 
@@ -176,7 +176,7 @@ def _start_up(
     past = xp.astype(started, k.dtype)
     mean_k = (past * ratio(xp, 0.5, previous, 0.0) + k) / (past + 1)
     flat = xp.where(started == 0, FLAT_START * bound, previous)
-    curved = k * bound > FLAT
+    curved = k * xp.where(started == 0, bound, previous) > FLAT
     return at_most(xp, xp.where(curved, ratio(xp, 0.5, mean_k, 0.0), flat), bound)
 
 

@@ -28,6 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--only", default="", metavar="REGEX", help="just the cases whose names match")
     add("--largest", type=float, default=HUGE, metavar="SIZE", help="most parameters (1e8)")
     add("--steps", type=positive, default=cases.STEPS, metavar="N", help="of a whole run (4000)")
+    add("--no-profiler", action="store_true", help="count no kernels, where a driver forbids it")
     add("--list", action="store_true", help="print the cases that are left, and stop")
     add("--tables", action="store_true", help="only rewrite the page from the raw results")
     add("--data", type=Path, metavar="DIR", help="read the data from DIR instead of downloading it")
@@ -74,7 +75,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         huge = [case for case in left() if isinstance(case, Update) and case.size >= HUGE]
         for case in left():
             if case not in huge[_HUGE_AT_ONCE:]:
-                work = partial(measure, case, paths.get(_dataset(case) or ""), args.device)
+                path = paths.get(_dataset(case) or "")
+                work = partial(measure, case, path, args.device, profile=not args.no_profiler)
                 yield Job(cases.name_of(case), work, partial(store.add, keys[case]))
 
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # PyTorch's profiler announces every use.

@@ -4,7 +4,6 @@ import importlib
 import itertools
 import math
 import tracemalloc
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ _RATE, _B1, _B2, _EPS, _DECAY = 1e-3, 0.9, 0.999, 1e-8, 0.01
 _CHUNK = 2**15  # Entries whose temporaries stay in the processor's cache.
 
 
-def numpy_adamw(g: Any, rate: float, *arrays: Any) -> None:
+def numpy_adamw(g: Any, rate: Any, *arrays: Any) -> None:
     """Update θ, m and v in place, a chunk at a time."""
     flat = [x.reshape(-1) for x in (g, *arrays)]
     for start in range(0, g.size, _CHUNK):
@@ -57,7 +56,7 @@ class _ArrayBench(Bench):
         self._adam_steps = itertools.count(1)
         self._target = list(map(xp.empty_like, adam))
 
-    def _callables(self) -> dict[str, Callable[..., Any]]:
+    def _callables(self) -> dict[str, Any]:
         turns = itertools.cycle(self.rotated(self._stored))
         return {"grad": lambda point: next(turns), "hvp": lambda point, v: next(turns)}
 

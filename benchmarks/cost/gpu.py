@@ -31,7 +31,7 @@ def activity(step: Callable[[], None], wait: Callable[[], None]) -> Record:
             step()
         wait()
     events = (
-        (event.name, event.device_type == torch.autograd.DeviceType.CUDA, event.device_time * 1e-6)
+        (event.name, event.device_type.name == "CUDA", event.device_time * 1e-6)
         for event in profiler.events() or ()
     )
     return tally(events, _COUNTED_STEPS)

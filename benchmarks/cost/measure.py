@@ -7,10 +7,10 @@ from . import updates, whole
 from .cases import Case, Update, Whole
 
 
-def measure(case: Case, path: Path | None, device: str) -> Record:
+def measure(case: Case, path: Path | None, device: str, *, profile: bool) -> Record:
     """Measure one case. `path` is its data set, if it has one."""
     if isinstance(case, Update):
-        return updates.measure(case, device)
+        return updates.measure(case, device, profile=profile)
     if isinstance(case, Whole):
         return whole.measure(case, path, device)
     from .jax_models import compile_time

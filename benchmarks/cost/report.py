@@ -71,7 +71,9 @@ def _grid(results: Results, device: str) -> str:
     rows = []
     for interface, setting in itertools.product(INTERFACES[device], SETTINGS):
         found = [results.get(Update(interface, setting, *column)) for column in columns]
-        rows.append([interface, setting, *(_two(r and r["ours"] / r["adamw"]) for r in found)])
+        rows.append(
+            [interface, setting, *(_two(r["ours"] / r["adamw"]) if r else "-" for r in found)]
+        )
     names = (_SIZE[size] + (f" in {MANY}" if tensors > 1 else "") for size, tensors in columns)
     return tables.table(["Interface", "Setting", *names], rows)
 

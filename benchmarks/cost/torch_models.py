@@ -21,7 +21,9 @@ def _network(model: str) -> nn.Module:
     """Return dense layers. The autoencoder has sigmoids, except on the code in its middle."""
     torch.manual_seed(0)
     *hidden, last = (nn.Linear(*sizes) for sizes in itertools.pairwise(WIDTHS[model]))
-    activations = [nn.Sigmoid() if model == AUTOENCODER else nn.GELU() for _ in hidden]
+    activations: list[nn.Module] = [
+        nn.Sigmoid() if model == AUTOENCODER else nn.GELU() for _ in hidden
+    ]
     if model == AUTOENCODER:
         activations[len(hidden) // 2] = nn.Identity()
     return nn.Sequential(*itertools.chain(*zip(hidden, activations, strict=True)), last)

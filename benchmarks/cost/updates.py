@@ -17,7 +17,7 @@ from asdm2core import Config, Info
 from ..harness import machine
 from ..harness.store import Record
 from . import gpu
-from .cases import COMPILED, JAX, SETTINGS, Update
+from .cases import COMPILED, JAX, SETTINGS, TYPICAL, Update
 
 STORED = 4  # Gradients to take turns with: a preset's step reads four different arrays.
 _LATE = 10_000  # By this call the schedule has settled.
@@ -137,7 +137,8 @@ def _times(bench: Bench) -> dict[str, float]:
     actions = {"ours": bench.ours, "adamw": bench.adamw, "copy": bench.copy}
     for action in actions.values():
         _seconds(bench, action)
-    always_measures, rounds = bench.config.tuner == "hypergradient", []
+    always_measures = bench.config.tuner == "hypergradient"
+    rounds: list[dict[str, float]] = []
     most = _MOST_COMPILED if bench.case.interface == COMPILED else _MOST
     with gpu.turn(bench.device):
         end = time.perf_counter() + _SECONDS
@@ -165,7 +166,7 @@ def _bench(case: Update, device: str) -> Bench:
     return (CoreBench if case.interface == "core" else AdapterBench)(case, device)
 
 
-def measure(case: Update, device: str) -> Record:
+def measure(case: Update, device: str, *, profile: bool = True) -> Record:
     """Return seconds a step, memory in bytes and, on a GPU, what a step asks of the device."""
     bench = _bench(case, device)
     calls = _before_measuring(bench.config)
@@ -174,7 +175,7 @@ def measure(case: Update, device: str) -> Record:
     if case.has_memory:
         record |= {"scratch": _scratch(bench), "state": bench.state_bytes()}
     record |= _times(bench)
-    if device == "gpu":
+    if device == "gpu" and profile and case.size == TYPICAL:
         with gpu.turn(device):
             record |= gpu.activity(bench.ours, bench.wait)
     arithmetic = record.pop("triton_seconds", None) or bench.arithmetic_seconds()

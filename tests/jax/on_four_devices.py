@@ -4,6 +4,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 import pytest
 from jax.sharding import AxisType, NamedSharding
@@ -114,6 +115,18 @@ def test_data_parallelism_under_shard_map(config, value, axis_name, check_vma):
 def test_shard_map_refuses_what_would_let_devices_drift_apart(message, options):
     with pytest.raises(ValueError, match=message):
         data_parallel(optimizer(DIAGONAL), **options)
+
+
+def test_data_parallelism_under_pmap():
+    tx = optax.chain(
+        optax.stateless(lambda grads, _: jax.lax.pmean(grads, "data")),
+        optimizer(DIAGONAL, axis_name="data"),
+    )
+    copies = jax.tree.map(lambda x: np.stack([x] * 4), (start(), tx.init(start())))
+    data = jax.tree.map(lambda x: x.reshape(4, 2, -1), batches())
+    result = run(jax.pmap(stepper(tx), "data"), *copies, data)
+    last = jax.tree.map(lambda x: np.asarray(x)[3], result)
+    assert_close(averaged(*last), reference(DIAGONAL)[1])
 
 
 def test_shard_map_refuses_split_parameters():

@@ -36,7 +36,7 @@ def is_traced(tree: Any) -> bool:
 def astype(x: jax.Array, dtype: Any) -> jax.Array:
     """A cast that really rounds. XLA drops a plain one that is followed by a cast back."""
     if all(jnp.issubdtype(kind, jnp.floating) for kind in (x.dtype, dtype)):
-        wide, narrow = jnp.finfo(x.dtype), jnp.finfo(dtype)
+        wide, narrow = map(jnp.finfo, (x.dtype, dtype))
         if narrow.nmant < wide.nmant:
             x = jax.lax.reduce_precision(x, wide.nexp, narrow.nmant)
     return x.astype(dtype)

@@ -20,7 +20,7 @@ def export_state(state: Any, config: Config) -> dict[str, Any]:
     Vectors follow the order of `jax.tree.leaves(params)`. Save `params` too, not their average.
     """
     # Copies on the host outlive the donation of the state to the next step.
-    return _on_host(asdm2core.export_state(unwrap(find(state)), config))
+    return dict(_on_host(asdm2core.export_state(unwrap(find(state)), config)))
 
 
 def import_state(

@@ -1,10 +1,11 @@
 """Where the state lives, and how measurements are combined over devices."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import jax
-from jax.experimental.shard_alike import shard_alike
+import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
 from asdm2core import State, map_state
@@ -26,18 +27,19 @@ def resharded(x: jax.Array, like: jax.Array) -> jax.Array:
 
 
 def _reshard(x: jax.Array, sharding: NamedSharding) -> jax.Array:
-    if not isinstance(x, jax.core.Tracer):
-        sharding = NamedSharding(x.sharding.mesh, sharding.spec)
+    # Outside a trace, the abstract mesh of a type does not say which devices are meant.
+    if not isinstance(x, jax.core.Tracer) and isinstance(x.sharding, NamedSharding):
+        sharding = x.sharding.update(spec=sharding.spec)
     result: jax.Array = jax.sharding.reshard(x, sharding)
     return result
 
 
-def place(core: State, others: Any, theta: Leaves) -> tuple[State, Any]:
+def place(core: State, others: Any, theta: Leaves, *, fresh: bool) -> tuple[State, Any]:
     """Put each vector of the state where θ is, and a copy of all else on each of θ's devices.
 
     A step then returns its state as it took it, so that it compiles once and can reuse buffers.
     """
-    movers = _movers(theta)
+    movers = _movers(theta, fresh)
     if movers is None:
         return core, others
     beside, everywhere = movers
@@ -52,7 +54,14 @@ def place(core: State, others: Any, theta: Leaves) -> tuple[State, Any]:
     return map_state(core, lambda _: vectors.pop(0), tuple), others
 
 
-def _movers(theta: Leaves) -> tuple[Callable[[Any, Any], Any], Callable[[Any], Any]] | None:
+def _tied(x: jax.Array, like: jax.Array) -> jax.Array:
+    """`x`, made to depend on `like`. XLA shards alike only what is computed together."""
+    return jnp.where(like > jnp.inf, like.astype(x.dtype), x)
+
+
+def _movers(
+    theta: Leaves, fresh: bool
+) -> tuple[Callable[[Any, Any], Any], Callable[[Any], Any]] | None:
     if any(isinstance(x, jax.core.Tracer) for x in theta):
         meshes = (jax.typeof(x).sharding.mesh for x in theta)
         mesh = next((mesh for mesh in meshes if not mesh.empty), None)
@@ -61,10 +70,8 @@ def _movers(theta: Leaves) -> tuple[Callable[[Any, Any], Any], Callable[[Any], A
         whole = NamedSharding(mesh, PartitionSpec())
         if not mesh.auto_axes:
             return resharded, lambda x: jax.sharding.reshard(x, whole)
-        return (
-            lambda x, like: shard_alike(x, like)[0],
-            lambda x: jax.lax.with_sharding_constraint(x, whole),
-        )
+        constrained = partial(jax.lax.with_sharding_constraint, shardings=whole)
+        return _tied if fresh else lambda x, _: x, constrained
     # Committing the state beside uncommitted parameters would cost a second compilation.
     home = next((x.sharding for x in theta if x.committed), None)
     if home is None:

@@ -1,6 +1,5 @@
 """The optax transformation: containers in, one call of the core's `step`, updates out."""
 
-import math
 from collections.abc import Hashable
 from numbers import Real
 from typing import Any
@@ -15,8 +14,9 @@ from asdm2core import Config, State, map_state
 from ._backend import astype, backend_for, core_numerics
 from ._devices import check_data_parallel
 from ._loss import Loss, bound
+from ._scales import check_scale, scales_now
 from ._state import ASDM2State, paths_of, unwrap, wrap
-from ._trees import Leaves, Path, Tree, pick, replaced, spread, trained
+from ._trees import Leaves, Path, Tree, pick, replaced, trained
 from ._wrappers import is_placeholder, refuse_multi_steps, whole_model
 
 
@@ -73,8 +73,8 @@ def optimizer(
     settings = config or Config()
     if weight_decay is None:
         weight_decay = settings.weight_decay
-    _check_scale("multiplier", multiplier)
-    _check_scale("weight_decay", weight_decay)
+    check_scale("multiplier", multiplier)
+    check_scale("weight_decay", weight_decay)
     axes = tuple(axis_name) if isinstance(axis_name, tuple | list) else (axis_name,)
     axes = () if axis_name is None else axes
 
@@ -113,7 +113,7 @@ def optimizer(
             return raw if raw is not None and at_theta else loss.gradient(point)
 
         scales = {"multiplier": multiplier, "weight_decay": weight_decay}
-        scales = {name: _scales(name, x, params, paths, core) for name, x in scales.items()}
+        scales = {name: scales_now(name, x, params, paths, core) for name, x in scales.items()}
         with core_numerics():
             target, core, used = asdm2core.step(
                 theta,
@@ -152,32 +152,6 @@ def _moves(theta: Leaves, target: Leaves, core: State) -> tuple[Leaves, State]:
 def _no_update(leaf: Any) -> Any:
     """Zeros for an array. For a leaf such as an Equinox activation, None leaves it alone."""
     return jnp.zeros_like(leaf) if hasattr(leaf, "dtype") or isinstance(leaf, Real) else None
-
-
-def _scales(name: str, given: Tree, params: Tree, paths: list[Path], core: State) -> list[Any]:
-    """One scalar for each trained leaf. Python numbers stay so, and 0 and 1 then cost nothing."""
-
-    def now(value: Any) -> Any:
-        value = value(jnp.asarray(core.calls, jnp.int32)) if callable(value) else value
-        return value if isinstance(value, Real) else jnp.asarray(value).astype(core.phi[0].dtype)
-
-    values = spread(name, jax.tree.map(now, given), params)
-    if missing := [path for path in paths if path not in values]:
-        raise ValueError(f"{name} has no value for params{missing[0]}. Give a number.")
-    return [values[path] for path in paths]
-
-
-def _check_scale(name: str, given: Tree) -> None:
-    for value in jax.tree.leaves(given) or [given]:
-        if isinstance(value, Real):
-            valid = 0 <= float(value) < math.inf
-        else:
-            valid = callable(value) or getattr(value, "shape", None) == ()
-        if not valid:
-            raise ValueError(
-                f"{name} must be a finite number, 0 or more, a schedule, or a tree of these, but "
-                f"it holds {value!r}."
-            )
 
 
 def _check_call(state: Any, params: Tree) -> None:

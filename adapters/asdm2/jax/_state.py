@@ -31,6 +31,7 @@ def paths_of(state: ASDM2State) -> list[Path]:
 
 def wrap(core: State, used: Info | None, params: Tree, theta: dict[Path, jax.Array]) -> ASDM2State:
     """The core's state as a pytree whose types, shapes and devices never change in a run."""
+    fresh = used is None
     if used is None:
         dtypes = dict.fromkeys(Info._fields, core.phi[0].dtype) | {
             "measured": bool,
@@ -40,7 +41,7 @@ def wrap(core: State, used: Info | None, params: Tree, theta: dict[Path, jax.Arr
     core = core._replace(
         calls=jnp.asarray(core.calls, jnp.int32), starting=jnp.asarray(core.starting, bool)
     )
-    core, placed = place(core, used, tuple(theta.values()))
+    core, placed = place(core, used, tuple(theta.values()), fresh=fresh)
 
     def as_tree(vector: Leaves) -> tuple[Tree]:
         leaves = {path: x for path, x in zip(theta, vector, strict=True) if x is not None}
@@ -64,9 +65,9 @@ def unwrap(state: ASDM2State) -> State:
 
 
 def _bare(tree: Any) -> Any:
-    """Without the Variable that Flax NNX puts around each array."""
+    """JAX arrays, in place of Flax's Variables or of the NumPy arrays that a restore may give."""
     return jax.tree.map(
-        lambda node: jax.tree.leaves(node)[0],
+        lambda node: jnp.asarray(jax.tree.leaves(node)[0]),
         tree,
         is_leaf=lambda node: not isinstance(node, tuple | None),
     )

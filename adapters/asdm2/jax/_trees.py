@@ -5,6 +5,7 @@ with None or optax's placeholders for the leaves that are not trained, and in Fl
 without a Variable around each array.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +19,8 @@ Leaves = tuple[jax.Array, ...]
 
 
 def _name(keys: Sequence[Any]) -> Path:
-    return jax.tree_util.keystr(tuple(keys)).removesuffix(".value")
+    """A Flax Variable adds `.value` to the path of its array."""
+    return re.sub(r"(\.value)+$", "", jax.tree_util.keystr(tuple(keys)))
 
 
 def by_path(tree: Tree) -> dict[Path, Any]:

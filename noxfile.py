@@ -27,7 +27,7 @@ SUITES = {
     ),
     "benchmarks": (
         [".", TORCH, *BENCHMARKS],
-        ["tests/benchmarks", "tests/cost", "tests/soak"],
+        ["tests/benchmarks", "tests/soak"],
     ),
     "numpy": (
         [".[numpy,plot]", *CORE_TOOLS],

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from transformers import Trainer, TrainingArguments
+from transformers import Trainer
 
 from asdm2core import Config
 
@@ -83,7 +83,7 @@ class ASDM2Trainer(Trainer):
 
     def _check_settings(self) -> None:
         check_accelerator(self.accelerator)
-        defaults = {field.name: field.default for field in fields(TrainingArguments)}
+        defaults = {field.name: field.default for field in fields(self.args)}
         if changed := [x for x in _FOR_OTHER_OPTIMIZERS if getattr(self.args, x) != defaults[x]]:
             raise ValueError(
                 f"ASDM2 finds its own learning rate, and would ignore {changed} in "

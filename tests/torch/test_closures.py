@@ -235,3 +235,12 @@ def test_a_closure_that_gives_no_gradient_is_refused(spoil, message):
     model = mlp()
     with pytest.raises(TypeError, match=message):
         ASDM2(model).step(lambda: spoil(loss_on(model, 0)))
+
+
+def test_the_optimizer_refuses_to_be_driven_from_inside_its_closure():
+    model = mlp()
+    optimizer = train(model, ASDM2(model), 3)
+    before = snapshot(model, optimizer)
+    with pytest.raises(RuntimeError, match="from inside it"):
+        optimizer.step(lambda: optimizer.accumulate(partial(loss_on, model, 0)))
+    assert_identical(snapshot(model, optimizer), before)

@@ -9,6 +9,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from asdm2.torch import ASDM2, _optimizer
 from asdm2core import Config
+from tests.manual import blocks
 
 from .plain import (
     Plain,
@@ -124,3 +125,10 @@ def test_the_docstring_example():
 def test_the_example(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "torch_digits.py"))
     assert float(capsys.readouterr().out.split()[-1]) > 0.85
+
+
+def test_the_manual():
+    names = {}
+    for block in blocks("docs/pytorch.md"):
+        exec(block, names)
+    assert names["loss_on"](names["x"], names["y"]) < 0.01

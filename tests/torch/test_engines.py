@@ -34,6 +34,24 @@ from .plain import (
 )
 
 
+@pytest.fixture
+def compiled_programs(monkeypatch):
+    """What Inductor has compiled. A failure would otherwise pass unseen, as a slower step."""
+    programs, failures, compiled = [], [], _programs._compiled
+
+    def watched(*args):
+        try:
+            programs.append(compiled(*args))
+        except Exception as error:
+            failures.append(error)
+            raise
+        return programs[-1]
+
+    monkeypatch.setattr(_programs, "_compiled", watched)
+    yield programs
+    assert not failures
+
+
 @each_config
 def test_plain_pytorch_operations_on_the_cpu(config, monkeypatch):
     monkeypatch.setattr(_engine_choice, "LARGEST_FOR_NUMPY", 0)
@@ -70,20 +88,22 @@ def test_a_long_run_meets_every_kind_of_step(device):
     assert_close(model, plain.model, start)
 
 
-def test_the_switch_to_compiled_steps_follows_the_core_and_resumes_bit_for_bit(device, monkeypatch):
+def test_the_switch_to_compiled_steps_follows_the_core_and_resumes_bit_for_bit(
+    device, monkeypatch, compiled_programs
+):
     model, config = nn.Linear(6, 2).to(device, torch.float64), Config(weight_decay=0.1)
     switch = enough_steps(config)
     work = dict.fromkeys(_engine_choice.WORK_BEFORE_COMPILING, switch * len(weights(model)))
     monkeypatch.setattr(_engine_choice, "WORK_BEFORE_COMPILING", work)
     plain, start = Plain(model, config).train(switch + 3), weights(model)
     optimizer = train(model, ASDM2(model, config), switch)
-    assert optimizer.compile_seconds == 0
+    assert not compiled_programs
     train(model, optimizer, range(switch, switch + 3))
     model.bias.data += 0.25
     plain.theta[1] += 0.25
     plain.train(5)
     train(model, optimizer, range(switch + 3, switch + 6))
-    assert optimizer.compile_seconds > 0 and optimizer._trainee.compiler.works
+    assert compiled_programs
     twin = copy.deepcopy((model, optimizer))
     for each in ((model, optimizer), twin):
         train(*each, range(switch + 6, switch + 8))
@@ -91,12 +111,12 @@ def test_the_switch_to_compiled_steps_follows_the_core_and_resumes_bit_for_bit(d
     assert_identical(snapshot(*twin), snapshot(model, optimizer))
 
 
-def test_a_compiled_preset(device):
+def test_a_compiled_preset(device, compiled_programs):
     model, config = mlp(device=device), Config.paper("n", t0=1)
     optimizer, _ = assert_follows_plain_run(
         model, config, exact=False, exact_products=False, compile=True
     )
-    assert optimizer.compile_seconds > 0
+    assert compiled_programs and optimizer.compile_seconds > 0
 
 
 def test_a_schedule_compiles_nothing_anew(monkeypatch, device):

@@ -167,6 +167,13 @@ def test_a_closure_that_edits_the_gradients_gets_differences(through_data):
     assert not train(model, ASDM2(model, Config.paper("n")), 3, closure).exact_products
 
 
+def test_groups_with_nothing_in_them(device):
+    model, empty = mlp(device=device), nn.Parameter(torch.ones(0, 3, device=device))
+    plain, start = Plain(model, Config()).train(3), weights(model)
+    train(model, ASDM2([{"params": x} for x in ([], [empty], model.parameters())]), 3)
+    assert_close(model, plain.model, start)
+
+
 def test_weight_decay_spares_a_parameter_until_the_loss_reaches_it(device):
     model = nn.ModuleList([mlp(device=device), mlp(device=device)])
     optimizer, late = ASDM2(model, Config(weight_decay=0.5)), weights(model[1])

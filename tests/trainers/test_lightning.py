@@ -15,7 +15,14 @@ from torchmetrics import MeanSquaredError
 from asdm2.lightning import ASDM2Callback
 from asdm2.torch import ASDM2
 from asdm2core import Config
-from tests.torch.plain import assert_close, assert_identical, both_tuners, mlp, weights
+from tests.torch.plain import (
+    assert_close,
+    assert_identical,
+    both_tuners,
+    mlp,
+    squared_error,
+    weights,
+)
 from tests.torch.processes import WORLD, run_all
 
 from .common import CLIP, MICRO, ROWS, STEPS, plain_run, rows, run_example
@@ -184,3 +191,29 @@ def test_two_processes_equal_the_plain_run(tmp_path):
 def test_the_example(monkeypatch, capsys):
     run_example("lightning_digits.py", monkeypatch)
     assert float(capsys.readouterr().out.split()[-1]) > 0.85
+
+
+def test_manual_optimization_with_a_closure():
+    class Manual(Regression):
+        def training_step(self, batch, batch_idx):
+            self.optimizers().step(lambda: self.manual_backward(squared_error(self.model, *batch)))
+
+    module = Manual(mlp())
+    module.automatic_optimization = False
+    start, (expected, _, rates) = weights(module), plain_run(module.model, Config(), transform=None)
+    fit(module, rows(), size=MICRO * ROWS, accumulate_grad_batches=1, gradient_clip_val=None)
+    assert_close(module, expected, start)
+    assert module.rates == pytest.approx(rates)
+
+
+def test_without_the_callback_a_plain_run_is_right_and_warns():
+    class Tidy(Regression):
+        def training_step(self, batch, batch_idx):
+            return squared_error(self.model, *batch)
+
+    module = Tidy(mlp())
+    start, (expected, _, _) = weights(module), plain_run(module.model, Config(), transform=None)
+    options = {"accumulate_grad_batches": 1, "gradient_clip_val": None, "callbacks": []}
+    with pytest.warns(UserWarning, match="ASDM2Callback"):
+        fit(module, rows(), size=MICRO * ROWS, **options)
+    assert_close(module, expected, start)

@@ -24,7 +24,7 @@ class Snapshot:
     def take(self) -> None:
         if not self._tables:
             return
-        self._entries = [dict(table) for table in self._tables]
+        self._entries = [dict(table.items()) for table in self._tables]
         signature = [
             None if x is None or nn.parameter.is_lazy(x) else (x.dtype, x.device, x.shape)
             for table in self._entries
@@ -38,7 +38,7 @@ class Snapshot:
 
     def _arrange(self) -> None:
         slots = [
-            (table, name) for table in self._tables for name in table if _writable(table[name])
+            (table, name) for table in self._tables for name, x in table.items() if _writable(x)
         ]
         self._slots = sorted(slots, key=lambda slot: str(slot[0][slot[1]].dtype))
         tensors = [table[name] for table, name in self._slots]
@@ -47,7 +47,9 @@ class Snapshot:
 
     def restore(self) -> None:
         for table, entries in zip(self._tables, self._entries, strict=True):
-            table.update(entries)
+            for name, buffer in entries.items():
+                if table[name] is not buffer:
+                    table[name] = buffer
         self._values.write(self._tensors)
 
     def restore_if(self, condition: Any) -> None:

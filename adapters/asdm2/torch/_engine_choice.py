@@ -8,7 +8,7 @@ import math
 import sys
 
 from ._engine import Engine
-from ._programs import Compiler
+from ._programs import Compiler, Stopwatch
 from ._torch_engine import TorchEngine
 from ._weights import Weights
 
@@ -27,11 +27,11 @@ def first_compiled_step(weights: Weights, compile: bool | None) -> float:
     return WORK_BEFORE_COMPILING.get(kind, math.inf) / weights.size
 
 
-def engine_for(weights: Weights, compiler: Compiler | None) -> Engine:
+def engine_for(weights: Weights, compiler: Compiler | None, compiling: Stopwatch) -> Engine:
     if compiler is None and _suits_numpy(weights):
         from ._numpy_engine import NumpyEngine
 
-        return NumpyEngine(weights)
+        return NumpyEngine(weights, compiling)
     return TorchEngine(weights, compiler)
 
 

@@ -18,6 +18,7 @@ from asdm2core import Backend, State, averaged
 from ._engine import Engine, key_of
 from ._flat import Flat
 from ._precision import full_precision
+from ._programs import Stopwatch
 from ._recording import Traced, apply, record, value_of
 from ._weights import Weights
 
@@ -104,8 +105,9 @@ def _matmul(a: Any, b: Any) -> Any:
 class NumpyEngine(Engine):
     """For float32 and float64 parameters on the CPU."""
 
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: Weights, compiling: Stopwatch) -> None:
         super().__init__(None)
+        self._compiling = compiling
         self.backend = Backend(
             xp=_Namespace(), layout=weights.layout, compile=lambda f: partial(self._call, f)
         )
@@ -134,7 +136,8 @@ class NumpyEngine(Engine):
             function, args = _overwriting, (function, self.average, *args)
         key = key_of(function, args, (np.ndarray, np.generic))
         if (replay := self._recordings.get(key)) is None:
-            replay = self._recordings[key] = record(function, args)
+            with self._compiling:
+                replay = self._recordings[key] = record(function, args)
         if moves:
             before, after = args[:3], args[4:]
 

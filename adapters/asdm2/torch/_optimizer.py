@@ -12,7 +12,7 @@ from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global
 from asdm2core import Config, Info
 
 from . import _refusals, _state_dict
-from ._closure import Closure, evaluate_more
+from ._closure import Closure
 from ._shards import local
 from ._step import Step
 from ._trainee import Trainee
@@ -53,7 +53,7 @@ class ASDM2(torch.optim.Optimizer):
         compile: bool | None = None,
         **others: Any,
     ) -> None:
-        _check_arguments(config, module, others)
+        _refusals.check_arguments(config, module, others)
         if isinstance(params, nn.Module):
             module, params = params if module is None else module, params.parameters()
         config = config or Config()
@@ -86,8 +86,8 @@ class ASDM2(torch.optim.Optimizer):
 
     @property
     def compile_seconds(self) -> float:
-        """The time that steps have spent compiling."""
-        return self._trainee.compiler.seconds
+        """The time that steps have spent tracing and compiling their arithmetic."""
+        return self._trainee.compiling.seconds
 
     @property
     def average(self) -> bool:
@@ -96,6 +96,7 @@ class ASDM2(torch.optim.Optimizer):
 
     @average.setter
     def average(self, average: bool) -> None:
+        self._check_outside_closure()
         with torch.no_grad():
             self._trainee.hold(self.param_groups, average)
         self._average = average
@@ -117,6 +118,7 @@ class ASDM2(torch.optim.Optimizer):
         steps, and must then see the same batch. If it raises, the step changes nothing. After
         `accumulate` no closure is needed.
         """
+        self._check_outside_closure()
         if not callable(closure) and (closure is not None or self._step is None):
             # Distributed checkpoints and trainers step on no gradients, or zeros, to set us up.
             grads = (p.grad for group in self.param_groups for p in group["params"])
@@ -147,7 +149,7 @@ class ASDM2(torch.optim.Optimizer):
         """
         with self.micro_batch(closure):
             assert self._step is not None
-            return evaluate_more(closure, self._step.params)
+            return self._step.add(closure)
 
     @contextmanager
     def micro_batch(self, again: Closure) -> Iterator[None]:
@@ -155,6 +157,7 @@ class ASDM2(torch.optim.Optimizer):
 
         `again` repeats those passes, on the steps that need it.
         """
+        self._check_outside_closure()
         if self._step is None:
             with torch.no_grad():
                 self._step = Step(self._trainee, self.param_groups)
@@ -176,6 +179,10 @@ class ASDM2(torch.optim.Optimizer):
         elif step and step.waiting:
             self._step = None
         super().zero_grad(set_to_none)
+
+    def _check_outside_closure(self) -> None:
+        if self._step is not None and not self._step.waiting:
+            raise _refusals.inside_closure()
 
     @property
     def _step_supports_amp_scaling(self) -> bool:
@@ -251,18 +258,3 @@ class ASDM2(torch.optim.Optimizer):
 
 def _is_real(grad: Tensor | None) -> bool:
     return grad is not None and bool(local(grad).to_dense().any())
-
-
-def _check_arguments(config: Any, module: Any, others: dict[str, Any]) -> None:
-    if others:
-        raise TypeError(
-            f"ASDM2 takes no {sorted(others)}. It finds its own learning rate, which a group's "
-            "'lr' can multiply. Pass other settings as in Config(weight_decay=0.01)."
-        )
-    if not isinstance(config, Config | None):
-        raise TypeError(
-            f"config must be a Config, not a {type(config).__name__}. Leave it out: there is no "
-            "learning rate to give."
-        )
-    if not isinstance(module, nn.Module | None):
-        raise TypeError(f"module must be a torch.nn.Module, not a {type(module).__name__}.")

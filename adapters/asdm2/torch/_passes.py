@@ -10,7 +10,7 @@ from asdm2core import Info
 
 from ._closure import Replay
 from ._flat import Flat
-from ._modules import Modules, graph_of, in_process_group
+from ._modules import Modules, in_process_group
 from ._products import NotExact, Products
 from ._refusals import changing_batch
 from ._run import Loss, Run
@@ -45,11 +45,9 @@ class Passes:
         self._products: Products | None = None
         self._seen_average = False
 
-    def step(self, groups: Groups, average: bool, loss: Any) -> Info:
+    def step(self, groups: Groups, average: bool) -> Info:
         run, findings = self._run, self._findings
         findings.steps += 1
-        if findings.steps <= AUDITED_STEPS:
-            self._modules.note_parameters(getattr(x, "variable", None) for x in graph_of(loss))
         # FSDP2 has no second derivative.
         findings.exact &= not run.weights.shards
         with self._replay.unseen():

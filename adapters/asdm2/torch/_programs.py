@@ -25,18 +25,31 @@ _OPTIONS = {
 }
 
 
+class Stopwatch:
+    """Adds up the time spent in `with` blocks."""
+
+    def __init__(self) -> None:
+        self.seconds = self._start = 0.0
+
+    def __enter__(self) -> None:
+        self._start = time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds += time.perf_counter() - self._start
+
+
 class Compiler:
     """Compiles programs, or hands them back as they are where no compiler works."""
 
-    def __init__(self, insist: bool) -> None:
-        self.seconds, self.works, self._insist = 0.0, True, insist
+    def __init__(self, insist: bool, stopwatch: Stopwatch) -> None:
+        self.works, self._insist, self._stopwatch = True, insist, stopwatch
 
     def __call__(self, program: Program, tensors: list[Tensor]) -> Program:
         if not self.works:
             return program
-        start = time.perf_counter()
         try:
-            return _compiled(program, tensors)
+            with self._stopwatch:
+                return _compiled(program, tensors)
         # Nothing has run yet, and a missing toolchain shows as errors of many types.
         except Exception as error:
             self.works = False
@@ -45,8 +58,6 @@ class Compiler:
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
             log.info(message)
             return program
-        finally:
-            self.seconds += time.perf_counter() - start
 
 
 def _compiled(program: Program, tensors: list[Tensor]) -> Program:

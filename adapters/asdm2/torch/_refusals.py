@@ -6,7 +6,9 @@ import warnings
 from numbers import Real
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
+
+from asdm2core import Config
 
 EXAMPLE = """
     for x, y in batches:
@@ -42,6 +44,13 @@ def changing_batch(change: float) -> Exception:
         f"Two calls of the closure at the same weights gave gradients that differ by {change:.1%}. "
         "ASDM2 compares calls within a step, so all must see the same batch. Draw the batch, and "
         f"anything from a generator of your own, outside the closure:\n{EXAMPLE}"
+    )
+
+
+def inside_closure() -> Exception:
+    return RuntimeError(
+        "The optimizer is evaluating a closure at θ, and cannot step, accumulate or swap the "
+        "weights from inside it. Call backward for each micro-batch there, or move this call out."
     )
 
 
@@ -101,3 +110,18 @@ def check_caller() -> None:
             "asdm2.lightning.ASDM2Callback() to the Trainer's callbacks to count each batch once.",
             stacklevel=2,
         )
+
+
+def check_arguments(config: Any, module: Any, others: dict[str, Any]) -> None:
+    if others:
+        raise TypeError(
+            f"ASDM2 takes no {sorted(others)}. It finds its own learning rate, which a group's "
+            "'lr' can multiply. Pass other settings as in Config(weight_decay=0.01)."
+        )
+    if not isinstance(config, Config | None):
+        raise TypeError(
+            f"config must be a Config, not a {type(config).__name__}. Leave it out: there is no "
+            "learning rate to give."
+        )
+    if not isinstance(module, nn.Module | None):
+        raise TypeError(f"module must be a torch.nn.Module, not a {type(module).__name__}.")

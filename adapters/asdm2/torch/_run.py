@@ -12,7 +12,7 @@ from ._drive import Drive
 from ._engine import Again
 from ._engine_choice import engine_for
 from ._flat import Flat
-from ._programs import Compiler
+from ._programs import Compiler, Stopwatch
 from ._tree import mapped
 from ._weights import Groups, Weights
 
@@ -37,8 +37,8 @@ class Run:
         unreached: The parameters that have never had a gradient.
     """
 
-    def __init__(self, weights: Weights, config: Config) -> None:
-        self.weights, self.config = weights, config
+    def __init__(self, weights: Weights, config: Config, compiling: Stopwatch) -> None:
+        self.weights, self.config, self._compiling = weights, config, compiling
         self.theta, self.held = (weights.flat().read(weights.tensors()) for _ in range(2))
         # In the state's dtype: the core would cast any other, and a shortcut reuse that copy.
         self.gradient = self.theta.blank(weights.working_dtype)
@@ -49,7 +49,7 @@ class Run:
         self.state: State = init(self._theta, config, backend=self.engine.backend)
 
     def _connect(self, compiler: Compiler | None) -> None:
-        self.engine = engine_for(self.weights, compiler)
+        self.engine = engine_for(self.weights, compiler, self._compiling)
         self._drive = Drive(self.weights, self.engine.view)
         self._shortcuts: dict[Any, Again] = {}
         self._fills_average: bool | None = None
@@ -131,6 +131,7 @@ class Run:
             # The next step of this kind has the same buffers, which have now passed every check.
             if not plan.measure:
                 self._shortcuts[plan] = self.engine.again
+            del self.engine.again  # it would keep a measuring step's products alive
         self._planned = None, None
         self.holds_average = average
         if not average:

@@ -11,7 +11,8 @@ from torch import Tensor
 from asdm2core import Info
 
 from ._closure import Closure, Replay, evaluate, evaluate_more
-from ._passes import Passes
+from ._modules import graph_of
+from ._passes import AUDITED_STEPS, Passes
 from ._trainee import Trainee
 from ._weights import Groups
 
@@ -46,7 +47,8 @@ class Step:
             if self._replay:
                 self._replay.add(partial(evaluate, closure, self.params))
             loss = evaluate(closure, self.params)
-            return loss, self._move(average, loss)
+            self._note_parameters(loss)
+            return loss, self._move(average)
         except BaseException:
             self.undo()
             raise
@@ -75,6 +77,12 @@ class Step:
             with torch.no_grad():
                 self._trainee.show()
 
+    def add(self, closure: Closure) -> Any:
+        """Evaluate a micro-batch, inside `micro_batch`."""
+        loss = evaluate_more(closure, self.params)
+        self._note_parameters(loss)
+        return loss
+
     def finish(self, average: bool) -> Info | None:
         """Step along `.grad` as it is now; with none at all, do nothing, as `torch.optim` does."""
         if all(param.grad is None for param in self.params):
@@ -82,7 +90,7 @@ class Step:
         self.waiting = False
         self._run.adopt_edits()
         try:
-            return self._move(average, None)
+            return self._move(average)
         except BaseException:
             self.undo()
             raise
@@ -97,11 +105,15 @@ class Step:
         with torch.no_grad():
             self._modules.before.restore()
 
+    def _note_parameters(self, loss: Any) -> None:
+        if self._replay and self._trainee.findings.steps < AUDITED_STEPS:
+            self._modules.note_parameters(getattr(x, "variable", None) for x in graph_of(loss))
+
     def _show_theta(self) -> None:
         self._run.place(self._run.theta)
         self._modules.weights_changed()
 
-    def _move(self, average: bool, loss: Any) -> Info:
+    def _move(self, average: bool) -> Info:
         run = self._run
         if run.unreached:
             run = self._run = self._trainee.regrouped(self._groups)
@@ -112,6 +124,6 @@ class Step:
             true = run.collect(self._untouched) if self._untouched else run.gradient
             passes = Passes(run, self._modules, self._replay, self._trainee.findings, true)
             self.repeating = True
-            info = passes.step(self._groups, average, loss)
+            info = passes.step(self._groups, average)
         self._modules.end(info, average)
         return info

@@ -10,7 +10,7 @@ from asdm2core import Config
 from ._engine_choice import first_compiled_step
 from ._modules import Modules
 from ._passes import Findings
-from ._programs import Compiler
+from ._programs import Compiler, Stopwatch
 from ._run import Run
 from ._saving import Saved, copied, restore, save
 from ._weights import Groups, Weights, signature
@@ -28,7 +28,8 @@ class Trainee:
     ) -> None:
         self.module, self.config, self.compile = module, config, compile
         self.may_be_exact, self.findings = exact, Findings(exact)
-        self.compiler = Compiler(insist=bool(compile))
+        self.compiling = Stopwatch()
+        self.compiler = Compiler(bool(compile), self.compiling)
         self.run: Run | None = None
         self._modules: Modules | None = None
         self._correction: list[list[float]] = []  # of BatchNorm, while there are no modules
@@ -85,7 +86,7 @@ class Trainee:
     def _install(self, saved: Saved | None, groups: Groups, idle: set[Tensor]) -> Run:
         """Replace the run, or raise and leave all as it was."""
         config = Config(**saved.shared["config"]) if saved else self.config
-        run, parked = Run(Weights(groups, idle), config), None
+        run, parked = Run(Weights(groups, idle), config, self.compiling), None
         if saved:
             listed = {p for group in groups for p in group["params"]}
             fitting = {
@@ -112,7 +113,7 @@ class Trainee:
         known = copied(saved.tensors) if saved else {}
         trainable = (p for group in groups for p in group["params"] if p.requires_grad)
         if saved is None or any(p not in known for p in trainable):
-            fresh = save(Run(Weights(groups, ()), self.config))
+            fresh = save(Run(Weights(groups, ()), self.config, self.compiling))
             saved, known = saved or fresh, fresh.tensors | known
         ours = {"exact": self.findings.exact, "batch_norm": self._batch_norm()}
         return Saved(saved.shared | ours, known)

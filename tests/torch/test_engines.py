@@ -4,7 +4,9 @@ import copy
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from torch import nn
 
 from asdm2.torch import ASDM2, _engine_choice, _programs
 from asdm2.torch._recording import record
+from asdm2.torch._torch_engine import TorchEngine
 from asdm2core import Config
 
 from .conftest import needs_gpu
@@ -173,6 +176,31 @@ def test_a_plain_gpu_step_launches_its_arithmetic_as_one_graph(monkeypatch):
     counts = [count for count in range(450, 480) if not measuring(Config(), count)]
     train(model, optimizer, range(450, 480))
     assert len(replays) >= len(counts) > 0
+
+
+@both_tuners
+def test_graphs_get_each_steps_inputs_at_their_fixed_addresses(config, monkeypatch):
+    """A stand-in that, like a CUDA graph, runs nothing when captured and keeps its tensors."""
+    replays, make = [], TorchEngine.__init__
+
+    def capture(program, inputs):
+        inputs = list(inputs)
+        outputs = program(*(x.clone() for x in inputs))
+
+        def replay():
+            replays.append(torch._foreach_copy_(outputs, program(*inputs)))
+
+        return SimpleNamespace(replay=replay), outputs
+
+    def with_graphs(engine, *args):
+        make(engine, *args)
+        engine._recorder = SimpleNamespace(device=-1, capture=capture)
+
+    monkeypatch.setattr(_engine_choice, "LARGEST_FOR_NUMPY", 0)
+    monkeypatch.setattr(TorchEngine, "__init__", with_graphs)
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    assert_follows_plain_run(mlp(), config)
+    assert bool(replays) == (config.tuner == "gap")  # the presets' products are new tensors
 
 
 def test_a_recording_overwrites_neither_inputs_nor_arrays_still_in_view():

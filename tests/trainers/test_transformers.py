@@ -11,6 +11,7 @@ from asdm2.torch import ASDM2
 from asdm2.transformers import ASDM2Trainer
 from asdm2core import Config
 from tests.torch.plain import assert_close, both_tuners, mlp, squared_error, weights
+from tests.torch.processes import WORLD, run_all
 
 from .common import CLIP, MICRO, ROWS, STEPS, plain_run, rows, run_example
 
@@ -105,6 +106,22 @@ def test_resuming_in_mid_epoch_with_dropout_and_checkpointing_changes_no_bit(bf1
     ASDM2Trainer(whole, args, train_dataset=data).train()
     ASDM2Trainer(resumed, args, train_dataset=data).train(str(tmp_path / "checkpoint-3"))
     assert torch.equal(weights(resumed), weights(whole))
+
+
+def on_each_process(rank, folder):
+    model = mlp()
+    start = weights(model)
+    expected, _, _ = plain_run(model, Config())
+    args = arguments(
+        folder, per_device_train_batch_size=ROWS // WORLD, lr_scheduler_type="constant"
+    )
+    data = [{"x": x, "labels": y} for x, y in rows()]
+    InOrder(Regression(model), args, train_dataset=data).train()
+    assert_close(model, expected, start)
+
+
+def test_two_processes_equal_the_plain_run(tmp_path):
+    assert run_all({"ddp": on_each_process}, tmp_path) == {"ddp": ""}
 
 
 def test_an_optimizer_of_ones_own(tmp_path):

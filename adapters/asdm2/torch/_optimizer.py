@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
@@ -17,6 +18,15 @@ from ._shards import local
 from ._step import Step
 from ._trainee import Trainee
 from ._weights import check_parameter
+
+
+@dataclass
+class _Now:
+    """What changes, in an object of its own: Lightning's proxy would keep attributes to itself."""
+
+    average: bool
+    info: Info | None = None
+    step: Step | None = None
 
 
 class ASDM2(torch.optim.Optimizer):
@@ -59,9 +69,7 @@ class ASDM2(torch.optim.Optimizer):
         config = config or Config()
         super().__init__(params, {"lr": 1.0, "weight_decay": config.weight_decay})
         self._trainee = Trainee(module, config, exact_products, compile)
-        self._average = average
-        self._info: Info | None = None
-        self._step: Step | None = None
+        self._now = _Now(average)
 
     @property
     def config(self) -> Config:
@@ -72,12 +80,12 @@ class ASDM2(torch.optim.Optimizer):
     def info(self) -> Info | None:
         """What the last step used, as scalar tensors on the weights' device; None before it."""
         # A copy, since a CUDA graph writes each step's over the last.
-        return self._info and Info(*(torch.as_tensor(x).clone() for x in self._info))
+        return self._now.info and Info(*(torch.as_tensor(x).clone() for x in self._now.info))
 
     @property
     def repeating(self) -> bool:
         """True while the closure runs again on a batch: the time to skip logging and metrics."""
-        return self._step is not None and self._step.repeating
+        return self._now.step is not None and self._now.step.repeating
 
     @property
     def exact_products(self) -> bool:
@@ -92,14 +100,14 @@ class ASDM2(torch.optim.Optimizer):
     @property
     def average(self) -> bool:
         """Whether the model holds θ̄ between steps, or else θ. Setting it swaps the weights."""
-        return self._average
+        return self._now.average
 
     @average.setter
     def average(self, average: bool) -> None:
         self._check_outside_closure()
         with torch.no_grad():
             self._trainee.hold(self.param_groups, average)
-        self._average = average
+        self._now.average = average
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
@@ -119,7 +127,7 @@ class ASDM2(torch.optim.Optimizer):
         `accumulate` no closure is needed.
         """
         self._check_outside_closure()
-        if not callable(closure) and (closure is not None or self._step is None):
+        if not callable(closure) and (closure is not None or self._now.step is None):
             # Distributed checkpoints and trainers step on no gradients, or zeros, to set us up.
             grads = (p.grad for group in self.param_groups for p in group["params"])
             if closure is None and not any(map(_is_real, grads)):
@@ -127,18 +135,18 @@ class ASDM2(torch.optim.Optimizer):
             raise _refusals.no_closure()
         try:
             with torch.no_grad():
-                if self._step is not None:
+                if self._now.step is not None:
                     loss = closure and self.accumulate(closure)
-                    self._info = self._step.finish(self._average) or self._info
+                    self._now.info = self._now.step.finish(self._now.average) or self._now.info
                     return loss
-                if self._info is None:
+                if self._now.info is None:
                     _refusals.check_caller()
                 assert closure is not None
-                self._step = Step(self._trainee, self.param_groups)
-                loss, self._info = self._step.take(closure, self._average)
+                self._now.step = Step(self._trainee, self.param_groups)
+                loss, self._now.info = self._now.step.take(closure, self._now.average)
                 return loss
         finally:
-            self._step = None
+            self._now.step = None
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def accumulate(self, closure: Closure) -> Any:
@@ -148,8 +156,8 @@ class ASDM2(torch.optim.Optimizer):
         until the step, so bind its batch with `functools.partial` and not in a loop's variable.
         """
         with self.micro_batch(closure):
-            assert self._step is not None
-            return self._step.add(closure)
+            assert self._now.step is not None
+            return self._now.step.add(closure)
 
     @contextmanager
     def micro_batch(self, again: Closure) -> Iterator[None]:
@@ -158,30 +166,30 @@ class ASDM2(torch.optim.Optimizer):
         `again` repeats those passes, on the steps that need it.
         """
         self._check_outside_closure()
-        if self._step is None:
+        if self._now.step is None:
             with torch.no_grad():
-                self._step = Step(self._trainee, self.param_groups)
-        step = self._step
+                self._now.step = Step(self._trainee, self.param_groups)
+        step = self._now.step
         try:
             with step.micro_batch(again):
                 yield
         except BaseException:
             step.undo()
-            self._step = None
+            self._now.step = None
             super().zero_grad()
             raise
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Clear the gradients, and with them any micro-batches since the last step."""
-        step = self._step
+        step = self._now.step
         if step and step.inside:
             step.forget_earlier_micro_batches()
         elif step and step.waiting:
-            self._step = None
+            self._now.step = None
         super().zero_grad(set_to_none)
 
     def _check_outside_closure(self) -> None:
-        if self._step is not None and not self._step.waiting:
+        if self._now.step is not None and not self._now.step.waiting:
             raise _refusals.inside_closure()
 
     @property
@@ -245,15 +253,15 @@ class ASDM2(torch.optim.Optimizer):
         def take_run(_: Any, state_dict: dict[str, Any]) -> dict[str, Any]:
             saved, rest = _state_dict.read(state_dict, self.param_groups)
             self._trainee.load(saved, self.param_groups)
-            self._step = None
+            self._now.step = None
             return rest
 
         with torch.no_grad(), self.register_load_state_dict_pre_hook(take_run):
             super().load_state_dict(state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        ours = {"_trainee": self._trainee, "_average": self._average, "_info": self.info}
-        return super().__getstate__() | ours | {"_step": None}
+        ours = {"_trainee": self._trainee, "_now": _Now(self.average, self.info)}
+        return super().__getstate__() | ours
 
 
 def _is_real(grad: Tensor | None) -> bool:

@@ -26,7 +26,7 @@ SUITES = {
         ["tests/jax", "tests/backends/test_jax.py", LONG_RUNS],
     ),
     "benchmarks": (
-        [".", TORCH, *BENCHMARKS],
+        [".", TORCH, "psutil", *BENCHMARKS],
         ["tests/benchmarks", "tests/soak"],
     ),
     "numpy": (
@@ -46,7 +46,9 @@ SUITES = {
 
 
 def install(session: nox.Session, *requirements: str) -> None:
-    # Most modules of a framework are never imported, and compiling them doubles the wait.
+    # Most modules of a framework are never imported, and compiling them doubles the wait. The
+    # others must be compiled only once, however many processes the tests start.
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
     session.install("--no-compile", *requirements)
 
 

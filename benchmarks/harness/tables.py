@@ -24,6 +24,11 @@ def number(value: float | None, digits: int = 3) -> str:
     return f"{value:#.{digits}g}"
 
 
+def span(counts: Sequence[int]) -> str:
+    """Return "3", or "1 to 3" where the counts differ."""
+    return " to ".join(map(str, sorted({min(counts), max(counts)})))
+
+
 def machines(records: Iterable[Record]) -> str:
     """Say where results were measured."""
     wording = "{hardware} (Python {python}, torch {torch}, JAX {jax}, optax {optax})"

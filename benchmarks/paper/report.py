@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..harness.store import Record, Store, loss_of
-from ..harness.tables import machines, number, table
+from ..harness.tables import machines, number, span, table
 from .published import AUTOENCODERS, CLASSIFIERS, LOSSES, METHODS, MIDWAY, PRESETS, PROBLEMS
 
 FILE = "paper.jsonl"
@@ -72,7 +72,7 @@ def losses(cells: Cells) -> str:
     header = sorted(present - set(_PEERS)) + [column for column in _PEERS if column in present]
     rows = []
     for problem, columns in cells.items():
-        seeds = " to ".join(map(str, sorted({f(map(len, columns.values())) for f in (min, max)})))
+        seeds = span([len(runs) for runs in columns.values()])
         means = {column: mean_loss(runs) for column, runs in columns.items()}
         shown = {column: number(mean) for column, mean in means.items()}
         best = min(means, key=means.__getitem__)
@@ -132,7 +132,9 @@ def blocks(store: Store) -> dict[str, str]:
 
     def section(problems: Iterable[str]) -> str:
         part = {problem: cells[problem] for problem in problems if problem in cells}
-        return f"{losses(part)}\n\nMeasured on {machines(_runs(part)) or 'no machine yet'}."
+        if not part:
+            return "None has been run."
+        return f"{losses(part)}\n\nMeasured on {machines(_runs(part))}."
 
     return {
         "paper-verdict": _verdict(cells),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..harness.settings import DEFAULT
 from ..harness.store import Record
-from ..harness.tables import machines, number, table
+from ..harness.tables import machines, number, span, table
 from . import peers
 from .results import Field, final_loss
 from .score import best_held_out
@@ -158,7 +158,8 @@ def _peer_costs(group: Sequence[Standing]) -> str:
 def _section(group: Sequence[Standing]) -> str:
     curves = [curve for entry in group for curve in entry.curves]
     timings = [entry.timing for entry in group if entry.timing is not None]
-    where = f"Curves: {machines(curves)}. Times: {machines(timings) or 'not taken'}."
+    counts = [len(entry.scores) for entry in group]
+    where = f"Seeds: {span(counts)}. Curves: {machines(curves)}. Times: {machines(timings) or 'not taken'}."
     return f"{by_task(group)}\n\n{where}"
 
 

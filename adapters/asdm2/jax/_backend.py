@@ -23,7 +23,7 @@ def backend_for(theta: Leaves) -> Backend:
         xp=_Namespace(),
         cond=_cond,
         fold=_fold,
-        **({"sums": _sums} if hasattr(Backend, "sums") else {}),
+        sums=_sums,
         whole=lambda _, leaf: gathered(leaf),
         share=lambda i, leaf: resharded(leaf, theta[i]),
     )

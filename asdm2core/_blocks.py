@@ -9,9 +9,9 @@ from ._compat import Layout, Shape
 from ._config import Config
 
 # A side of more blocks than this lists words or pixels; it is left to the diagonal.
-MOST_BLOCKS = 32
+MOST_BLOCKS = 64
 # A side this much longer than the other would need factors far larger than the matrix.
-MOST_MEMORY = 4
+MOST_MEMORY = 2
 SMALLEST_BLOCK = 8
 
 

@@ -26,7 +26,7 @@ class Config:
         tracking: How fast the unit in which gradients are held follows their size; 0 fixes it.
 
     Attributes of the "gap" tuner:
-        gain: How fast the rate may change: as this power of the age, for an error of 1.
+        disagreement: How far g(θ) should differ from g(θ̄), as a ratio of squared norms.
         trend: The share of θ̄'s own velocity that is added to each step.
         measure_every: Steps between measurements, after the first 200.
 
@@ -48,9 +48,9 @@ class Config:
     rho: float = 0.975
     eps: float = 1e-16
     tracking: float = 0.08
-    gain: float = 2.9
+    disagreement: float = 0.45
     trend: float = 0.6
-    measure_every: int = 16
+    measure_every: int = 17
     delta: float = 5e-4
     t0: int = 10
     lambda_min: float = 0.5
@@ -115,7 +115,7 @@ _RULES: dict[str, _Rule] = {
     "rho": (float, lambda x: 0 < x < 1, "a number above 0 and below 1"),
     "eps": _POSITIVE,
     "tracking": _FRACTION,
-    "gain": _POSITIVE,
+    "disagreement": _POSITIVE,
     "trend": _FRACTION,
     "measure_every": _COUNT,
     "t0": _COUNT,

@@ -1,10 +1,10 @@
 """The default's tuning: compare the gradients at θ and at θ̄ on one batch, now and then.
 
-φ = θ − θ̄ is what the last window of steps added to θ̄, so it stands in for the sensitivity to
-ln β. Along it the loss at θ̄ falls with slope A = −g(θ̄)·φ and curves back up by
-B = (g(θ) − g(θ̄))·φ. Their ratio says how much a longer step would gain, but it is noisy. How far
-the two gradients disagree says how much the steps shake θ, and is not. The rate is steered so
-that the disagreement meets a target, and the ratio raises that target.
+φ = θ − θ̄ is what the last window of steps would add to θ̄, so it stands in for the sensitivity
+to ln β. Along it the loss at θ̄ falls with slope A = −g(θ̄)·φ and curves back up by
+B = (g(θ) − g(θ̄))·φ. The *reach* A / B says how much a longer step would gain, but it is noisy.
+The *disagreement* of the two gradients says how hard the steps shake θ, and is not. The rate is
+steered until the disagreement meets a target, which a reach beyond doubt raises.
 """
 
 import math
@@ -16,22 +16,19 @@ from ._config import Config
 from ._gauge import Admitted
 from ._normalizer import capped
 from ._scalars import at_least, at_most, between, choose, mix, ratio
-from ._state import Gap, Settings, State
+from ._state import Gap, Means, Settings, State
 
 FIRST_RATE = 1e-5
 RATES = (1e-30, 1e10)  # beyond these, squares of φ leave float32
 WINDOW = 8.0  # θ̄ averages over about 1 / WINDOW of the age
-OLDEST = 1e6
-DISAGREEMENT = 0.4  # the target at age 800, where a longer step gains nothing
+OLDEST = 1e6  # keeps μ apart from 1 in float32
+MEMORY = 0.9  # of the means of readings, for each measurement
 YOUTH = 115.0  # the target grows from 0 over this many steps, which spares a trained model
-GROWTH = 0.13  # and then with this power of the age
-REACH_SCALE, REACH_POWER = 0.3, 1.3
-LARGEST_REACH = 5.0
-MEMORY = 0.9  # of the mean reach, for each measurement
-LAGGING = 0.7  # a reach above 1/2 means that θ is better than θ̄
-Z = 0.7
-SHRINK = 0.7
-MOM = 4.7
+DOUBT = 1.5  # standard errors taken off the mean of A
+LARGEST_REACH = 100.0
+YOUNGEST = 12.0
+FADED = 3e-5
+LAGGING = 0.6  # above a reach of 1/2, θ is better than θ̄
 
 
 class Reading(NamedTuple):
@@ -41,7 +38,7 @@ class Reading(NamedTuple):
     curvature: Array  # B
     gap2: Array  # ‖g(θ) − g(θ̄)‖², each entry over its mean square
     base2: Array  # ‖g(θ̄)‖², likewise
-    size2: Array  # both gradients' plain squares, which show an overflow
+    size2: Array  # both gradients' plain squares
 
 
 def read(g: Vector, g_bar: Vector, state: State, config: Config, backend: Backend) -> Reading:
@@ -87,13 +84,15 @@ def adjust(
 
     t = xp.astype(admitted.t, admitted.unit.dtype)
     zero = xp.zeros_like(t)
-    first = Gap(admitted.t, zero + math.log(FIRST_RATE), zero, zero, zero, zero)
-    steered = _steered(xp, tuner, reading, admitted.t, zero + multiplier, config)
+    first = Gap(
+        admitted.t, *(zero for _ in Gap._fields[1:-1]), Means(*(zero for _ in Means._fields))
+    )
+    first = first._replace(log_rate=zero + math.log(FIRST_RATE), streak=zero + 1)
+    steered = _steered(xp, tuner, reading, admitted, zero + multiplier, config)
     new = choose(xp, admitted.t == 0, first, steered)
 
-    brake = at_least(xp, MOM / xp.sqrt(t + 100), 0.05)  # 1 − λ
-    log_rate = between(xp, new.log_rate, *(math.log(rate) for rate in RATES))
-    alpha = capped(xp, log_rate + xp.log(brake), admitted.unit, config)
+    brake = at_least(xp, 4.7 / xp.sqrt(t + 100), 0.05)  # 1 − λ
+    alpha = capped(xp, new.log_rate + xp.log(brake), admitted.unit, config)
     new = new._replace(log_rate=alpha - xp.log(brake))
     settings = Settings(xp.exp(alpha), 1 - brake, last.discount, new.age / (new.age + WINDOW))
     return choose(xp, admitted.live, (settings, new), (last, tuner))
@@ -105,29 +104,86 @@ def trend(xp: Namespace, now: Settings, config: Config) -> Array:
 
 
 def _steered(
-    xp: Namespace, old: Gap, reading: Reading, t: Array, multiplier: Array, config: Config
+    xp: Namespace, old: Gap, reading: Reading, admitted: Admitted, multiplier: Array, config: Config
 ) -> Gap:
-    # Where the loss is lowest on the line from θ̄ (0) through θ (1). It is judged, like the
-    # disagreement below, as if the multiplier were 1; otherwise the rate would undo a schedule.
-    progress = multiplier * reading.progress
-    bound = at_least(xp, xp.abs(reading.curvature), xp.abs(progress) / LARGEST_REACH)
-    reach = ratio(xp, progress, bound, 0.0)
-    w = at_most(xp, old.readings / (old.readings + 1), MEMORY)
-    mean, square = mix(w, old.mean_reach, reach), mix(w, old.mean_reach2, reach * reach)
-    sure = at_least(xp, mean - Z * xp.sqrt(square * (1 - w) / (1 + w)), 0.0)
-
-    steps = xp.astype(t - old.last, old.age.dtype)
+    """Take in one reading. It is judged as if the multiplier were 1, or β would undo a schedule."""
+    steps = xp.astype(admitted.t - old.last, old.age.dtype)
     age = at_most(xp, old.age + steps, OLDEST)
-    target = DISAGREEMENT * age / (age + YOUTH) * (age / 1000 + 0.2) ** GROWTH
-    target = target * (1 + sure / REACH_SCALE) ** REACH_POWER * multiplier**1.5
-    # The disagreement grows as the square of a small rate, so this is Newton's step on ln β.
-    room = ratio(xp, target * reading.base2, reading.gap2, math.inf)
-    error = 0.5 * xp.log(between(xp, room, math.exp(-2), math.exp(6)))
-    limit = xp.where(steps > 1, 1.4, 0.7 + 0 * age)
-    change = between(xp, at_most(xp, config.gain * steps / (age + 2), 1.0) * error, -limit, limit)
+    w = at_most(xp, old.readings / (old.readings + 1), MEMORY)
+
+    # Neither a rate of long ago nor one batch with a huge gradient may fill the means.
+    scale = xp.exp(old.log_rate) * xp.sqrt(at_least(xp, reading.size2 / 8, 1.0))
+    a, b = multiplier * reading.progress / scale, xp.abs(reading.curvature) / scale
+    means = Means(
+        *(
+            mix(w, m, x)
+            for m, x in zip(old.means, (a, a * a, b, reading.gap2, reading.base2), strict=True)
+        )
+    )
+
+    reach = _reach(xp, means, a, b, w)
+    target = config.disagreement * age / (age + YOUTH) * (age / 1000 + 0.2) ** 0.13
+    target = target * (1 + reach / 0.3) ** 1.3 * multiplier**1.5
+    error = _error(xp, reading, target, means.base2, old.means.gap2)
+    # With this much ahead, steps are too short however they shake θ, as at the kinks of L1.
+    error = xp.where(means.a > 2 * means.b, at_least(xp, error, at_most(xp, reach / 4, 0.5)), error)
+
+    # The rate may change as a power of the age. It rises fast only on readings that agree.
+    streak = mix(0.7, old.streak, between(xp, error, 0.0, 1.0))
+    rise = at_most(xp, 0.2 + 2 * streak * streak, 0.7 * steps)
+    change = between(xp, at_most(xp, 3 * steps / (age + 2), 0.7) * error, -1.0, rise)
+    # What was read at a much lower rate says little about this one.
+    kept = xp.exp(-at_least(xp, change, 0.0))
+    means = means._replace(a=kept * means.a, a2=kept * kept * means.a2, b=kept * means.b)
+
+    # When gradients fade, as on separable data, normalized steps would wander on at full length.
+    t = xp.astype(admitted.t, age.dtype)
+    top_unit = at_least(xp, old.top_unit * (1 - steps / (t + 1000)), admitted.unit)
+    top_rate = at_least(xp, old.top_rate, xp.exp(old.log_rate))
+    log_strength = xp.log(admitted.unit) - xp.log(top_unit) - math.log(FADED)
+    log_rate = at_most(
+        xp,
+        old.log_rate + change,
+        xp.where(log_strength < 0, xp.log(top_rate) + log_strength, math.inf),
+    )
+    log_rate = between(xp, log_rate, *(math.log(rate) for rate in RATES))
 
     # A θ̄ that lags has averaged over too much: forget, which also lets the rate move faster.
-    age = xp.where((sure > LAGGING) & (reach > LAGGING), SHRINK * age, age)
-    new = Gap(t, old.log_rate + change, age, old.readings + 1, mean, square)
-    informative = (reading.gap2 + reading.base2 > 0) & (multiplier > 0) & xp.isfinite(reach)
-    return choose(xp, informative, new, old._replace(last=t, age=age))
+    lags = (reach > LAGGING) & (a > LAGGING * b) & (log_strength > 0)
+    younger = between(xp, age / at_most(xp, 1.2 + 0.4 * reach, 3.0), YOUNGEST, age)
+    new = Gap(
+        last=admitted.t,
+        log_rate=log_rate,
+        age=xp.where(lags, younger, age),
+        readings=old.readings + 1,
+        streak=streak,
+        top_rate=top_rate,
+        top_unit=top_unit,
+        means=means,
+    )
+    informative = (multiplier > 0) & xp.isfinite(means.a2 + means.b + log_rate)
+    return choose(xp, informative, new, old._replace(last=admitted.t, age=age))
+
+
+def _reach(xp: Namespace, means: Means, a: Array, b: Array, w: Array) -> Array:
+    """How far from θ̄ (0) through θ (1) the loss is lowest, at least."""
+    # Keeping a fifth of the squared mean in the variance distrusts the first few readings.
+    variance = at_least(xp, means.a2 - 0.8 * means.a**2, 0.0)
+    sure = at_least(xp, means.a - DOUBT * xp.sqrt(variance * (1 - w) / (1 + w)), 0.0)
+    # The means trail a changing rate, so a long reach must show in this reading too.
+    sure = at_most(xp, sure, at_least(xp, a, at_least(xp, means.b, b)))
+    b = at_least(xp, means.b, b)
+    return ratio(xp, sure, at_least(xp, b, sure / LARGEST_REACH), 0.0)
+
+
+def _error(
+    xp: Namespace, reading: Reading, target: Array, mean_base2: Array, mean_gap2: Array
+) -> Array:
+    """Newton's step on ln β near the target, since a disagreement grows as β².
+
+    It is linear in the reading, so the rare batch that disagrees much counts in full, and a
+    batch whose gradient is negligible moves nothing.
+    """
+    wanted = target * mean_base2
+    typical = 2 * xp.sqrt(wanted) * xp.sqrt(at_least(xp, mean_gap2, 1e-4 * wanted))
+    return between(xp, ratio(xp, target * reading.base2 - reading.gap2, typical, 0.0), -6.0, 3.0)

@@ -18,18 +18,19 @@ class Plan(NamedTuple):
 
 def plan_of(state: State, config: Config) -> Plan:
     n = state.calls + 1
-    check = config.tuner != "gap" or _due(n, (16, 1), (200, 4), every=config.measure_every)
+    check = config.tuner != "gap" or _due(n, (20, 1), (200, 5), every=config.measure_every)
     starting = config.tuner == "hypergradient" and state.tuner is not None and state.starting
     if isinstance(n, int):
         # Zero gradients prolong start-up, so this asks the device once, after t0 calls.
         starting = starting is not False and (n <= config.t0 or bool(starting))
+    refresh = _due(n, (40, 5), (200, 20), (1020, 102), every=255)
     whitens = bool(state.factors.roots)
     return Plan(
         check=check,
         measure=state.tuner is not None and check,
         starting=starting,
-        observe=whitens and _due(n, (20, 1), (200, 2), every=4),
-        refresh=whitens and _due(n, (40, 4), (200, 20), every=100),
+        observe=whitens and check | refresh | _due(n, (200, 2), (1000, 5), every=10),
+        refresh=whitens and refresh,
     )
 
 

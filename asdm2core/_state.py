@@ -72,6 +72,16 @@ class Hypergradients(NamedTuple):
     mean_m2: Array
 
 
+class Means(NamedTuple):
+    """Running means of the default's readings."""
+
+    a: Array
+    a2: Array
+    b: Array
+    gap2: Array
+    base2: Array
+
+
 class Gap(NamedTuple):
     """What the default keeps in order to tune β."""
 
@@ -79,8 +89,10 @@ class Gap(NamedTuple):
     log_rate: Array  # ln(β / (1 − λ))
     age: Array  # steps, less those forgotten because θ̄ lagged
     readings: Array
-    mean_reach: Array
-    mean_reach2: Array
+    streak: Array  # near 1 while reading after reading asks for a higher rate
+    top_rate: Array
+    top_unit: Array
+    means: Means
 
 
 class State(NamedTuple):
@@ -120,7 +132,11 @@ def init(theta: Any, config: Config, *, backend: Backend | None = None) -> State
 
     tuner: Hypergradients | Gap
     if config.tuner == "gap":
-        tuner = Gap(counter(), *(scalar() for _ in Gap._fields[1:]))
+        tuner = Gap(
+            counter(),
+            *(scalar() for _ in Gap._fields[1:-1]),
+            Means(*(scalar() for _ in Means._fields)),
+        )
     else:
         tuner = Hypergradients(
             started=counter(),

@@ -35,7 +35,8 @@ def peak(results: Results, case: Update, *, with_state: bool = True) -> float | 
     if case not in results:
         return None
     record = results[case]
-    return float(2 + (record["scratch"] + with_state * record["state"]) / (4 * case.size))
+    held = float(record["scratch"] + with_state * record["state"])
+    return round(2 + held / (4 * case.size), 2)  # Rounding leaves out a step's few scalars.
 
 
 def targets(results: Results, device: str) -> Iterator[Target]:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from . import _gap, _hypergradient
+from . import _hypergradient, _reading
 from ._backend import Backend
 from ._blocks import Runs
 from ._compat import Array, Vector
@@ -18,7 +18,7 @@ class Evidence(NamedTuple):
     """All that a step learns from the loss."""
 
     g: Vector
-    measured: _hypergradient.Products | _gap.Reading | None
+    measured: _hypergradient.Products | _reading.Reading | None
 
 
 def gather(loss: Evaluator, gradient: Any, state: State, plan: Plan, runs: Runs) -> Evidence:
@@ -37,8 +37,10 @@ def gather(loss: Evaluator, gradient: Any, state: State, plan: Plan, runs: Runs)
     if not isinstance(tuner, Hypergradients):
         reading = backend.branch(
             plan.measure,
-            lambda: backend.run(_gap.read, own_gradient(), g_bar(), state, loss.config, backend),
-            lambda: _gap.no_reading(backend.xp, state),
+            lambda: backend.run(
+                _reading.read, own_gradient(), g_bar(), state, loss.config, backend
+            ),
+            lambda: _reading.no_reading(backend.xp, state),
         )
         return Evidence(g, reading)
 
@@ -62,8 +64,8 @@ def usable(evidence: Evidence, unit: Array, fresh: Array, backend: Backend) -> A
     """Whether the evaluations beyond g(θ) are finite, their squares included."""
     if isinstance(evidence.measured, _hypergradient.Products):
         return _hypergradient.usable(evidence.measured, unit, backend)
-    if isinstance(evidence.measured, _gap.Reading):
-        return _gap.usable(backend.xp, evidence.measured, fresh)
+    if isinstance(evidence.measured, _reading.Reading):
+        return _reading.usable(backend.xp, evidence.measured, fresh)
     return True
 
 

@@ -1,82 +1,45 @@
-"""The default's tuning: compare the gradients at θ and at θ̄ on one batch, now and then.
+"""The default's tuning of the rate β / (1 − λ) and of the averaging, from one reading at a time.
 
-φ = θ − θ̄ is what the last window of steps would add to θ̄, so it stands in for the sensitivity
-to ln β. Along it the loss at θ̄ falls with slope A = −g(θ̄)·φ and curves back up by
-B = (g(θ) − g(θ̄))·φ. The *reach* A / B says how much a longer step would gain, but it is noisy.
-The *disagreement* of the two gradients says how hard the steps shake θ, and is not. The rate is
-steered until the disagreement meets a target, which a reach beyond doubt raises.
+The *reach* A / B says how much a longer step would gain, but it is noisy. The *disagreement* of
+the two gradients says how hard the steps shake θ, and is not. The rate is steered until the
+disagreement meets a target, which a reach beyond doubt raises. Time is counted by the *age*: the
+steps taken, less those forgotten when θ̄ lagged. docs/default.md has the equations.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
-from ._backend import Backend
-from ._compat import Array, Namespace, Vector
+from ._compat import Array, Namespace
 from ._config import Config
 from ._gauge import Admitted
 from ._normalizer import capped
+from ._reading import Reading
 from ._scalars import at_least, at_most, between, choose, mix, ratio
-from ._state import Gap, Means, Settings, State
+from ._state import Gap, Means, Settings, State, first_gap
 
-FIRST_RATE = 1e-5
-RATES = (1e-30, 1e10)  # beyond these, squares of φ leave float32
+LOG_RATES = math.log(1e-30), math.log(1e10)  # beyond these, φ and its products leave float32
 WINDOW = 8.0  # θ̄ averages over about 1 / WINDOW of the age
+YOUNGEST = 12.0  # forgetting leaves enough of a window to average out an oscillation
 OLDEST = 1e6  # keeps μ apart from 1 in float32
 MEMORY = 0.9  # of the means of readings, for each measurement
 YOUTH = 115.0  # the target grows from 0 over this many steps, which spares a trained model
 DOUBT = 1.5  # standard errors taken off the mean of A
 LARGEST_REACH = 100.0
-YOUNGEST = 12.0
-FADED = 3e-5
 LAGGING = 0.6  # above a reach of 1/2, θ is better than θ̄
-
-
-class Reading(NamedTuple):
-    """One measurement, in the gradient's unit."""
-
-    progress: Array  # A
-    curvature: Array  # B
-    gap2: Array  # ‖g(θ) − g(θ̄)‖², each entry over its mean square
-    base2: Array  # ‖g(θ̄)‖², likewise
-    size2: Array  # both gradients' plain squares
-
-
-def read(g: Vector, g_bar: Vector, state: State, config: Config, backend: Backend) -> Reading:
-    shrink = 1 / state.gauge.unit
-
-    def terms(i: int) -> Reading:
-        x, y, phi = g[i] * shrink, g_bar[i] * shrink, state.phi[i]
-        gap, squares = x - y, x * x + y * y
-        gap2, base2 = gap * gap, y * y
-        if state.mean_square:
-            # This batch is counted in, or an entry that was idle for long would outweigh the rest.
-            scale = mix(config.rho, state.mean_square[i], squares) + config.eps
-            gap2, base2 = gap2 / scale, base2 / scale
-        return Reading(-y * phi, gap * phi, gap2, base2, squares)
-
-    return Reading(*backend.totals(terms(i) for i in range(len(g))))
-
-
-def no_reading(xp: Namespace, state: State) -> Reading:
-    return Reading(*(xp.zeros_like(state.gauge.unit) for _ in Reading._fields))
-
-
-def usable(xp: Namespace, reading: Reading, fresh: Array) -> Array:
-    """A reading from before a new unit was chosen may overflow; it is not used."""
-    return xp.isfinite(reading.size2) | (~xp.isnan(reading.size2) & fresh)
+FADED = 3e-5  # gradients below this share of their largest size slow the steps down
 
 
 def adjust(
+    xp: Namespace,
     state: State,
     reading: Reading | None,
     admitted: Admitted,
     multiplier: Any,
     config: Config,
-    backend: Backend,
 ) -> tuple[Settings, Gap | None]:
     """The settings from this measuring step until the next."""
-    xp, tuner, last = backend.xp, state.tuner, state.settings
-    if not isinstance(tuner, Gap) or reading is None:
+    old, last = state.tuner, state.settings
+    if not isinstance(old, Gap) or reading is None:
         # Frozen: only the age, which μ encodes, still grows.
         window = 1 / (1 - last.averaging) + config.measure_every / WINDOW
         averaging = 1 - 1 / at_most(xp, window, OLDEST / WINDOW)
@@ -84,18 +47,15 @@ def adjust(
 
     t = xp.astype(admitted.t, admitted.unit.dtype)
     zero = xp.zeros_like(t)
-    first = Gap(
-        admitted.t, *(zero for _ in Gap._fields[1:-1]), Means(*(zero for _ in Means._fields))
-    )
-    first = first._replace(log_rate=zero + math.log(FIRST_RATE), streak=zero + 1)
-    steered = _steered(xp, tuner, reading, admitted, zero + multiplier, config)
+    first = first_gap(admitted.t, lambda value: zero + value)
+    steered = _steered(xp, old, reading, admitted, zero + multiplier, config)
     new = choose(xp, admitted.t == 0, first, steered)
 
     brake = at_least(xp, 4.7 / xp.sqrt(t + 100), 0.05)  # 1 − λ
     alpha = capped(xp, new.log_rate + xp.log(brake), admitted.unit, config)
     new = new._replace(log_rate=alpha - xp.log(brake))
     settings = Settings(xp.exp(alpha), 1 - brake, last.discount, new.age / (new.age + WINDOW))
-    return choose(xp, admitted.live, (settings, new), (last, tuner))
+    return choose(xp, admitted.live, (settings, new), (last, old))
 
 
 def trend(xp: Namespace, now: Settings, config: Config) -> Array:
@@ -114,17 +74,13 @@ def _steered(
     # Neither a rate of long ago nor one batch with a huge gradient may fill the means.
     scale = xp.exp(old.log_rate) * xp.sqrt(at_least(xp, reading.size2 / 8, 1.0))
     a, b = multiplier * reading.progress / scale, xp.abs(reading.curvature) / scale
-    means = Means(
-        *(
-            mix(w, m, x)
-            for m, x in zip(old.means, (a, a * a, b, reading.gap2, reading.base2), strict=True)
-        )
-    )
+    now = Means(a, a * a, b, reading.gap2, reading.base2)
+    means = Means(*(mix(w, past, x) for past, x in zip(old.means, now, strict=True)))
 
-    reach = _reach(xp, means, a, b, w)
+    reach = _reach(xp, now, means, w)
     target = config.disagreement * age / (age + YOUTH) * (age / 1000 + 0.2) ** 0.13
     target = target * (1 + reach / 0.3) ** 1.3 * multiplier**1.5
-    error = _error(xp, reading, target, means.base2, old.means.gap2)
+    error = _error(xp, now, target, means.base2, old.means.gap2)
     # With this much ahead, steps are too short however they shake θ, as at the kinks of L1.
     error = xp.where(means.a > 2 * means.b, at_least(xp, error, at_most(xp, reach / 4, 0.5)), error)
 
@@ -139,25 +95,21 @@ def _steered(
     # When gradients fade, as on separable data, normalized steps would wander on at full length.
     t = xp.astype(admitted.t, age.dtype)
     top_unit = at_least(xp, old.top_unit * (1 - steps / (t + 1000)), admitted.unit)
-    top_rate = at_least(xp, old.top_rate, xp.exp(old.log_rate))
+    top_log_rate = at_least(xp, old.top_log_rate, old.log_rate)
     log_strength = xp.log(admitted.unit) - xp.log(top_unit) - math.log(FADED)
-    log_rate = at_most(
-        xp,
-        old.log_rate + change,
-        xp.where(log_strength < 0, xp.log(top_rate) + log_strength, math.inf),
-    )
-    log_rate = between(xp, log_rate, *(math.log(rate) for rate in RATES))
+    faded, log_rate = log_strength < 0, old.log_rate + change
+    log_rate = xp.where(faded, at_most(xp, log_rate, top_log_rate + log_strength), log_rate)
 
     # A θ̄ that lags has averaged over too much: forget, which also lets the rate move faster.
-    lags = (reach > LAGGING) & (a > LAGGING * b) & (log_strength > 0)
+    lags = (reach > LAGGING) & (a > LAGGING * b) & ~faded
     younger = between(xp, age / at_most(xp, 1.2 + 0.4 * reach, 3.0), YOUNGEST, age)
     new = Gap(
         last=admitted.t,
-        log_rate=log_rate,
+        log_rate=between(xp, log_rate, *LOG_RATES),
         age=xp.where(lags, younger, age),
         readings=old.readings + 1,
         streak=streak,
-        top_rate=top_rate,
+        top_log_rate=top_log_rate,
         top_unit=top_unit,
         means=means,
     )
@@ -165,20 +117,18 @@ def _steered(
     return choose(xp, informative, new, old._replace(last=admitted.t, age=age))
 
 
-def _reach(xp: Namespace, means: Means, a: Array, b: Array, w: Array) -> Array:
+def _reach(xp: Namespace, now: Means, means: Means, w: Array) -> Array:
     """How far from θ̄ (0) through θ (1) the loss is lowest, at least."""
     # Keeping a fifth of the squared mean in the variance distrusts the first few readings.
     variance = at_least(xp, means.a2 - 0.8 * means.a**2, 0.0)
     sure = at_least(xp, means.a - DOUBT * xp.sqrt(variance * (1 - w) / (1 + w)), 0.0)
-    # The means trail a changing rate, so a long reach must show in this reading too.
-    sure = at_most(xp, sure, at_least(xp, a, at_least(xp, means.b, b)))
-    b = at_least(xp, means.b, b)
+    # The means trail a changing rate, so a reach above 1 must show in this reading too.
+    b = at_least(xp, means.b, now.b)
+    sure = at_most(xp, sure, at_least(xp, now.a, b))
     return ratio(xp, sure, at_least(xp, b, sure / LARGEST_REACH), 0.0)
 
 
-def _error(
-    xp: Namespace, reading: Reading, target: Array, mean_base2: Array, mean_gap2: Array
-) -> Array:
+def _error(xp: Namespace, now: Means, target: Array, mean_base2: Array, mean_gap2: Array) -> Array:
     """Newton's step on ln β near the target, since a disagreement grows as β².
 
     It is linear in the reading, so the rare batch that disagrees much counts in full, and a
@@ -186,4 +136,4 @@ def _error(
     """
     wanted = target * mean_base2
     typical = 2 * xp.sqrt(wanted) * xp.sqrt(at_least(xp, mean_gap2, 1e-4 * wanted))
-    return between(xp, ratio(xp, target * reading.base2 - reading.gap2, typical, 0.0), -6.0, 3.0)
+    return between(xp, ratio(xp, target * now.base2 - now.gap2, typical, 0.0), -6.0, 3.0)

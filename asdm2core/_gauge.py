@@ -47,7 +47,7 @@ def admit(
     if check is not False:
         fits = xp.where(fresh, xp.isfinite(norm2), fits)
         # If the very first gradient was the outlier, the later ones are far too small instead.
-        dwarfed = (state.t <= config.t0) & (norm2 < old.peak / (1e6 if config.tracking else SPIKE))
+        dwarfed = (state.t <= config.t0) & (norm2 < _negligible(old, config))
         begun, outlier = begun | fresh, ~fits | (dwarfed & ~fresh)
     usable = fits & others_usable(unit, fresh)
     live = usable & begun
@@ -94,8 +94,11 @@ def _first_unit(g: Vector, state: State, config: Config, backend: Backend) -> tu
         unit = xp.where((largest < 1e-4) | (largest > 1e4), largest, 1.0)
     # The run of outliers may have ended: a gradient that fits the old unit needs no new one.
     size2 = (largest / old.unit) ** 2
-    misfit = (size2 * backend.size() / SPIKE > old.peak) | (
-        size2 < old.peak / (1e6 if config.tracking else SPIKE)
-    )
+    misfit = (size2 * backend.size() / SPIKE > old.peak) | (size2 < _negligible(old, config))
     fresh = fresh & ((state.t == 0) | misfit)
     return xp.where(fresh, unit, old.unit), fresh
+
+
+def _negligible(gauge: Gauge, config: Config) -> Array:
+    """The squared norm below which a gradient is an outlier. A restart costs the default little."""
+    return gauge.peak / (1e6 if config.tracking else SPIKE)

@@ -18,6 +18,7 @@ class Plan(NamedTuple):
 
 def plan_of(state: State, config: Config) -> Plan:
     n = state.calls + 1
+    # The periods are odd, or measurements would lock on to one phase of an oscillating θ.
     check = config.tuner != "gap" or _due(n, (20, 1), (200, 5), every=config.measure_every)
     starting = config.tuner == "hypergradient" and state.tuner is not None and state.starting
     if isinstance(n, int):

@@ -1,5 +1,7 @@
 """What a run has learned, how it starts, and how to read the answer from it."""
 
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ._backend import Backend, complete
@@ -90,8 +92,8 @@ class Gap(NamedTuple):
     age: Array  # steps, less those forgotten because θ̄ lagged
     readings: Array
     streak: Array  # near 1 while reading after reading asks for a higher rate
-    top_rate: Array
-    top_unit: Array
+    top_log_rate: Array
+    top_unit: Array  # the largest size of gradients, slowly forgotten
     means: Means
 
 
@@ -132,11 +134,7 @@ def init(theta: Any, config: Config, *, backend: Backend | None = None) -> State
 
     tuner: Hypergradients | Gap
     if config.tuner == "gap":
-        tuner = Gap(
-            counter(),
-            *(scalar() for _ in Gap._fields[1:-1]),
-            Means(*(scalar() for _ in Means._fields)),
-        )
+        tuner = first_gap(counter(), scalar)
     else:
         tuner = Hypergradients(
             started=counter(),
@@ -164,6 +162,21 @@ def init(theta: Any, config: Config, *, backend: Backend | None = None) -> State
         factors=initial_factors(xp, runs_of(backend.layout, config), scalar()),
         residual=tuple(None if x.dtype == dtype else xp.zeros_like(x, dtype=dtype) for x in leaves),
         tuner=tuner,
+    )
+
+
+def first_gap(t: Array, scalar: Callable[[float], Array]) -> Gap:
+    """The default's tuner at a start. Its rate is safe even for a trained model, and soon grows."""
+    log_rate = math.log(1e-5)
+    return Gap(
+        last=t,
+        log_rate=scalar(log_rate),
+        age=scalar(0.0),
+        readings=scalar(0.0),
+        streak=scalar(1.0),
+        top_log_rate=scalar(log_rate),
+        top_unit=scalar(0.0),
+        means=Means(*(scalar(0.0) for _ in Means._fields)),
     )
 
 

@@ -44,6 +44,21 @@ EXTRAS = {"nesterov": True, "weight_decay": 0.05, "clip_norm": 0.8, **EAGER}
 NAN = float("nan")
 
 CASES = {
+    "default_plain": problem(Config(), "network", MATRICES, steps=60),
+    "default_blocks": problem(
+        Config(block=2, weight_decay=0.05, clip_norm=0.8, max_step_size=0.02), "network", FOLDED
+    ),
+    "default_diagonal": problem(Config(normalizer="diagonal"), "square", [(3, 2)], steps=60),
+    "default_long": problem(Config(), "square", [(4, 2)], steps=240),
+    "default_bad_batches": problem(
+        Config(),
+        "network",
+        MATRICES,
+        scales={1: 0, 2: 1e-25, 8: NAN, 9: 1e-25, 15: 1e-21, 16: 1e-25, 22: 1e-5, 23: 1e-25},
+    ),
+    "default_restart": problem(Config(), "network", MATRICES, scales={1: 1e5, 2: 1}, steps=30),
+    "default_fading": problem(Config(tracking=0.9), "square", [(4,)], scales={18: 1e-6}),
+    "default_kinks": problem(Config(), "absolute", [(3, 2)], start=4.0, steps=60),
     "b_plain": problem(paper("b"), "network", MATRICES),
     "n_plain": problem(paper("n"), "network", FOLDED),
     "b_guards": problem(

@@ -27,7 +27,7 @@ class Hypergradient:
         delta, a = config.delta, self.a
 
         # Lines 5-7.
-        r = run.s(now.g_bar)
+        r = run.s(now.raw_bar / now.unit)
         self.q = {x: r @ (self.c[x] + self.b[x]) for x in a}
         self.q["mu"] = r @ self.u
 
@@ -110,6 +110,9 @@ class Hypergradient:
         ratio = self.q[x] / sqrt(self.mean[x])
         self.run.events["q clipped"] += abs(ratio) > 10
         return max(-10.0, min(10.0, ratio))
+
+    def extra_push(self, now):
+        return 0.0
 
     def carry(self, now):
         """Lines 33-46."""

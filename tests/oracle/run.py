@@ -6,14 +6,16 @@ from types import SimpleNamespace
 import numpy as np
 from numpy.linalg import norm
 
+from .gap import Gap
 from .hypergradient import Hypergradient
-from .normalizers import Bare, Diagonal
+from .normalizers import Bare, Diagonal, Matrix
 
 # A normalizer is made from the run. It has `update(g, w)`, and is called to apply s to a vector.
-NORMALIZERS = {"none": Bare, "diagonal": Diagonal}
+NORMALIZERS = {"none": Bare, "diagonal": Diagonal, "matrix": Matrix}
 # A tuner is made from the run. `measures()` says whether this call measures, `adjust(now)` sets
-# the run's beta, lam, gamma and mu before the move, and `carry(now)` follows the move.
-TUNERS = {"hypergradient": Hypergradient}
+# the run's beta, lam, gamma and mu before the move, `extra_push(now)` adds to the momentum, and
+# `carry(now)` follows the move.
+TUNERS = {"hypergradient": Hypergradient, "gap": Gap}
 
 
 class Run:
@@ -46,7 +48,8 @@ class Run:
         self.calls += 1
         measured = self.tuner.measures()
         raw = gradient(self.theta)
-        verdict = self.admit(raw)
+        unit_before, mean_square_before = self.unit, self.s.mean_square
+        verdict = self.admit(raw, measured)
         if verdict != "step":
             return self.info(np.zeros_like(raw), measured, skipped=verdict == "skip")
         self.t += 1
@@ -59,7 +62,8 @@ class Run:
             e = config.difference / np.abs(v).max()
             return (gradient(self.theta + e * v) - raw) / e / self.unit
 
-        g = raw / self.unit
+        unit = self.track(raw)
+        g = raw / unit
         clip = 1.0
         if config.clip_norm is not None and norm(raw) > config.clip_norm:
             self.events["gradient clipped"] += 1
@@ -70,7 +74,11 @@ class Run:
         decay = config.weight_decay / self.beta_unit()
         now = SimpleNamespace(
             g=g,
-            g_bar=gradient(self.theta_bar) / self.unit if measured else None,
+            raw=raw,
+            raw_bar=gradient(self.theta_bar) if measured else None,
+            unit=unit,
+            unit_before=unit_before,
+            mean_square_before=mean_square_before,
             hessian_times=hessian_times,
             clip=clip,
             w=w,
@@ -83,15 +91,16 @@ class Run:
         self.tuner.adjust(now)
 
         self.theta_bar = self.mu * self.theta_bar + (1 - self.mu) * self.theta  # (8)
-        self.m = self.lam * self.m - self.beta * now.d  # (2)
+        push = self.tuner.extra_push(now) - self.beta * now.d
+        self.m = self.lam * self.m + push  # (2)
         if config.nesterov:
-            self.theta = self.theta + self.lam * self.m - self.beta * now.d
+            self.theta = self.theta + self.lam * self.m + push
         else:
             self.theta = self.theta + self.m
         self.tuner.carry(now)
         return self.info(g, measured, skipped=False)
 
-    def admit(self, g):
+    def admit(self, g, may_restart):
         """Choose the gradient's unit, and say whether to "step", "wait" or "skip"."""
         largest = np.abs(g).max()
         if not np.isfinite(largest):
@@ -103,10 +112,13 @@ class Run:
             self.outliers = 0
             return "wait"
         size = norm(g / self.unit) ** 2
-        too_large, too_small = size > 1e16 * self.peak, size < 1e-16 * self.peak
+        negligible = 1e-6 if self.config.tracking else 1e-16
+        too_large, too_small = size > 1e16 * self.peak, size < negligible * self.peak
         lost = self.outliers >= 3 and largest > 0 and (too_large or too_small)
-        if self.t == 0 or lost:
+        if may_restart and (self.t == 0 or lost):
             self.unit = 1.0 if 1e-4 <= largest <= 1e4 else largest
+            if self.config.tracking:
+                self.unit = norm(g)
             self.events["restart"] += self.t > 0
             self.events["new unit"] += self.unit != 1
             self.t, self.peak, self.outliers = 0, norm(g / self.unit) ** 2, 0
@@ -116,8 +128,17 @@ class Run:
             self.outliers += 1
             return "skip"
         self.outliers = self.outliers + 1 if too_small and self.t <= self.config.t0 else 0
-        self.peak = max(self.peak, size)
+        self.peak = max(self.peak, min(size, 400) if self.config.tracking else size)
         return "step"
+
+    def track(self, g):
+        """This step's unit. The next one's moves towards the size of this gradient."""
+        unit, size = self.unit, norm(g / self.unit) ** 2
+        if not self.config.tracking or size == 0:
+            return unit
+        self.events["spike shrunk"] += size > 400
+        self.unit *= np.sqrt(1 + self.config.tracking * (min(size, 400) - 1))
+        return max(unit, norm(g) / 20)
 
     def beta_unit(self):
         """Without a normalizer, s g is in the gradient's unit, and β is held times that."""

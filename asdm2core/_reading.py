@@ -1,0 +1,49 @@
+"""The default's measurement: the gradients at θ and at θ̄ on one batch, reduced to five sums.
+
+φ = θ − θ̄ is what the last window of steps would add to θ̄, so it stands in for the sensitivity
+to ln β. Along it the loss at θ̄ falls with slope A = −g(θ̄)·φ, and curves back up by
+B = (g(θ) − g(θ̄))·φ.
+"""
+
+from typing import NamedTuple
+
+from ._backend import Backend
+from ._compat import Array, Namespace, Vector
+from ._config import Config
+from ._scalars import mix
+from ._state import State
+
+
+class Reading(NamedTuple):
+    """One measurement, in the gradient's unit."""
+
+    progress: Array  # A
+    curvature: Array  # B
+    gap2: Array  # ‖g(θ) − g(θ̄)‖², each entry over its mean square
+    base2: Array  # ‖g(θ̄)‖², likewise
+    size2: Array  # both gradients' plain squares
+
+
+def read(g: Vector, g_bar: Vector, state: State, config: Config, backend: Backend) -> Reading:
+    shrink = 1 / state.gauge.unit
+
+    def terms(i: int) -> Reading:
+        x, y, phi = g[i] * shrink, g_bar[i] * shrink, state.phi[i]
+        gap, squares = x - y, x * x + y * y
+        gap2, base2 = gap * gap, y * y
+        if state.mean_square:
+            # This batch is counted in, or an entry that was idle for long would outweigh the rest.
+            scale = mix(config.rho, state.mean_square[i], squares) + config.eps
+            gap2, base2 = gap2 / scale, base2 / scale
+        return Reading(-y * phi, gap * phi, gap2, base2, squares)
+
+    return Reading(*backend.totals(terms(i) for i in range(len(g))))
+
+
+def no_reading(xp: Namespace, state: State) -> Reading:
+    return Reading(*(xp.zeros_like(state.gauge.unit) for _ in Reading._fields))
+
+
+def usable(xp: Namespace, reading: Reading, fresh: Array) -> Array:
+    """A reading from before a new unit was chosen may overflow; it is not used."""
+    return xp.isfinite(reading.size2) | (~xp.isnan(reading.size2) & fresh)

@@ -1,0 +1,138 @@
+"""`Config()` where self-tuning optimizers are known to fail, and where Algorithm 1 breaks."""
+
+import numpy as np
+import pytest
+
+from asdm2core import Config
+from tests.support import Regression, Run, each, each_dtype
+
+from .classifier import Classifier, adam
+from .test_breakages import NEARLY_FLAT
+
+
+def started(problem, **settings):
+    return Run.start(problem.start, Config(**settings))
+
+
+@pytest.mark.parametrize(("batch", "steps"), [(32, 300), (1, 4000), (256, 300)])
+def test_ends_below_adam(batch, steps):
+    problem = Classifier(batch)
+    run = started(problem).train(problem, steps)
+    assert problem.loss(run.answer) < 0.5 * problem.loss(adam(problem, steps))
+
+
+def test_separable_data_trained_far_too_long():
+    problem = Classifier()
+    run = started(problem).train(problem, 600)
+    assert problem.loss(run.answer) < 1e-3
+    for _ in range(6):
+        run = run.train(problem, 1000)
+        assert problem.loss(run.answer) < 1e-4
+
+
+def test_a_low_rank_adapter_with_one_factor_at_zero():
+    problem = Regression("float32", noise=0.01)
+    down = np.random.default_rng(1).standard_normal((3, 2)).astype("float32") / 2
+    run = Run.start([down, np.zeros((2, 2), "float32")], Config())
+    for t in range(300):
+
+        def grad(theta, full=problem.grad(t)):  # noqa: B008
+            g = full(theta[0] @ theta[1])
+            return [g @ theta[1].T, theta[0].T @ g]
+
+        run = run.step(grad)
+    assert problem.error(np.matmul(*run.answer)) < 0.01
+
+
+@pytest.mark.parametrize("noisy", [0.0, 0.3])
+def test_a_trained_model_does_not_jump(noisy):
+    problem = Classifier(noisy=noisy)
+    problem.start = adam(problem, 1500, rate=3e-3)
+    run, before = started(problem), problem.loss(problem.start)
+    for _ in range(100):
+        run = run.train(problem, 1)
+        assert problem.loss(run.answer) < 1.05 * before
+    assert problem.loss(run.train(problem, 200).answer) < 0.9 * before
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e-6, 1e6, 1e20])
+def test_the_scale_of_the_loss_does_not_matter(scale):
+    problem = Regression()
+    usual, scaled = (started(problem).train(problem, 60, k) for k in (1.0, scale))
+    np.testing.assert_allclose(scaled.answer, usual.answer, rtol=1e-6)
+    narrow = Regression("float32")
+    assert narrow.error(started(narrow).train(narrow, 200, scale).answer) < 0.02
+
+
+@each_dtype
+@pytest.mark.parametrize("scale", [1e-6, 1e6, 1e12])
+def test_the_loss_changes_scale_in_mid_run(dtype, scale):
+    problem = Regression(dtype)
+    run = started(problem).train(problem, 50)
+    problem.move_target()
+    assert problem.error(run.train(problem, 1000, scale).answer) < 0.05
+
+
+@pytest.mark.parametrize("at", [0, 4, 300])
+@pytest.mark.parametrize("scale", [1e3, 1e7, 1e20])
+def test_one_huge_batch(at, scale):
+    problem = Regression("float32")
+    run = started(problem).train(problem, at).train(problem, 1, scale).train(problem, 400)
+    assert problem.error(run.answer) < 0.03
+
+
+@pytest.mark.parametrize("size", [1e-6, 1e3])
+def test_finds_the_rate_for_an_optimum_at_any_distance(size):
+    problem = Regression("float32")
+    problem.target, problem.y = size * problem.target, size * problem.y
+    assert problem.error(started(problem).train(problem, 300).answer) < 0.02
+
+
+def test_a_clip_that_fires_on_every_step():
+    problem = Classifier(noisy=0.3)
+    run = started(problem, clip_norm=1e-4).train(problem, 300)
+    assert problem.loss(run.answer) < problem.loss(adam(problem, 300))
+
+
+def test_a_change_of_task():
+    problem = Classifier()
+    run = started(problem).train(problem, 2000)
+    problem.change_task()
+    assert problem.loss(run.answer) > 5
+    assert problem.loss(run.train(problem, 800).answer) < 0.05
+
+
+@each_dtype
+def test_the_target_moves_after_exact_convergence(dtype):
+    problem = Regression(dtype, noise=0.0)
+    run = started(problem).train(problem, 3000)
+    assert problem.error(run.answer) < 1e-5
+    problem.move_target()
+    assert problem.error(run.train(problem, 600).answer) < 0.01
+
+
+@each("problem", NEARLY_FLAT)
+def test_little_or_no_curvature(problem):
+    loss_and_grad, start = problem
+    run = Run.start(np.array(start, "float32"), Config())
+    first = loss_and_grad(run.theta)[0]
+    for _ in range(300):
+        run = run.step(lambda w: loss_and_grad(w)[1])
+    assert loss_and_grad(run.answer)[0] < 0.3 * first
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1.0, 1e6])
+def test_full_batch_l1_does_not_run_away(scale):
+    run = Run.start(np.random.default_rng(0).standard_normal(10).astype("float32"), Config())
+    for t in range(3000):
+        run = run.step(lambda w: scale * np.sign(w - 1))
+        assert t < 1500 or np.abs(run.answer - 1).sum() < 1e-3
+
+
+def test_averaging_stays_apart_from_one_at_any_age():
+    problem = Regression("float32")
+    run = started(problem).train(problem, 500)
+    tuner = run.state.tuner._replace(age=np.float32(1e9))
+    run = run._replace(state=run.state._replace(tuner=tuner)).train(problem, 500)
+    assert 0.9999 < max(info.averaging for info in run.infos) < 1
+    assert problem.error(run.answer) < 0.02

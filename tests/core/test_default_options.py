@@ -1,0 +1,88 @@
+"""What `Config()` costs, and what its options do."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from asdm2core import Config, export_state, init
+from tests.support import Bowl, Regression, Run
+
+from .classifier import Classifier
+
+
+def floats_in_state(shapes, config):
+    state = init([np.zeros(shape, "float32") for shape in shapes], config)
+    return sum(np.size(x) for x in export_state(state, config)["state"].values())
+
+
+def test_few_steps_evaluate_twice_and_none_needs_a_product():
+    problem, calls = Regression(), []
+    run = Run.start(problem.start, Config())
+    for t in range(1000):
+        before = len(calls)
+        run = run.step(lambda w, t=t: calls.append(t) or problem.grad(t)(w), hvp=pytest.fail)
+        assert len(calls) - before == 1 + run.info.measured
+    assert len(calls) < 1120
+
+
+@pytest.mark.parametrize(
+    "shape", [(128, 128), (50257, 64), (16, 4096), (1009, 1013), (64, 32, 3, 3)]
+)
+def test_memory_is_bounded_for_any_shape(shape):
+    size = np.prod(shape)
+    assert floats_in_state([shape], Config(normalizer="diagonal")) < 3.01 * size
+    assert floats_in_state([shape], Config()) < 8.1 * size
+
+
+def test_whitening_beats_the_diagonal_on_correlated_inputs():
+    rng = np.random.default_rng(0)
+    problem = Regression(noise=0.0)
+    turn = np.linalg.qr(rng.standard_normal((12, 12)))[0]
+    problem.x = rng.standard_normal((256, 12)) * np.logspace(-2, 0, 12) @ turn
+    problem.target = rng.standard_normal((12, 6))
+    problem.y, start = problem.x @ problem.target, np.zeros((12, 6))
+    matrix, diagonal = (
+        problem.error(Run.start(start, Config(normalizer=name)).train(problem, 400).answer)
+        for name in ("matrix", "diagonal")
+    )
+    assert matrix < 0.2 * diagonal
+
+
+def test_a_decaying_multiplier_is_not_tuned_away():
+    problem = Classifier(noisy=0.5)
+    start = Run.start(problem.start, Config()).train(problem, 300)
+    steady, run = start.train(problem, 500), start
+    for k in np.linspace(1, 0.02, 400):
+        run = run.train(problem, 1, multiplier=k)
+    run = run.train(problem, 100, multiplier=0.02)
+    assert run.info.rate < 0.1 * steady.info.rate
+
+
+def test_a_multiplier_of_zero_holds_its_array_still():
+    problem = Bowl([(3, 2), (4,)])
+    run = Run.start(problem.start, Config()).train(problem, 200, multiplier=[1.0, 0.0])
+    np.testing.assert_allclose(run.answer[0], 1, atol=0.1)
+    np.testing.assert_array_equal(run.answer[1], problem.start[1])
+
+
+def test_weight_decay_shrinks_what_has_no_gradient():
+    problem = Regression()
+    run = Run.start([problem.start, np.ones(2)], Config(weight_decay=0.1, trend=0.0))
+    for t in range(500):
+        run = run.step(lambda theta, t=t: [problem.grad(t)(theta[0]), np.zeros(2)])
+    as_adamw = -0.1 * sum(info.rate for info in run.infos)
+    np.testing.assert_allclose(np.log(run.theta[1]), as_adamw, rtol=0.15)
+
+
+def test_the_cap_holds_and_is_reached():
+    problem = Regression("float32")
+    run = Run.start(problem.start, Config(max_step_size=1e-4)).train(problem, 300)
+    assert 0.99e-4 < max(info.step_size for info in run.infos) <= 1e-4
+
+
+def test_only_measuring_steps_change_the_settings():
+    problem = Regression()
+    infos = Run.start(problem.start, Config()).train(problem, 300).infos
+    changed = [a[:4] != b[:4] for a, b in pairwise(infos)]
+    assert changed == [info.measured for info in infos[1:]]

@@ -14,9 +14,6 @@ Program = Callable[..., Sequence[Tensor]]
 log = logging.getLogger("asdm2")
 
 _OPTIONS = {
-    # Inductor would otherwise drop a cast down and up again, which is how the core finds what
-    # rounding has taken from bfloat16 weights.
-    "emulate_precision_casts": True,
     # The packing is fixed for a program's life.
     "size_asserts": False,
     # Padding and reductions are otherwise chosen by timing, and a resumed run must round alike.
@@ -76,11 +73,31 @@ def _compiled(program: Program, tensors: list[Tensor]) -> Program:
                 torch.empty(x.shape, dtype=x.dtype, device=x.device) for x in tensors
             ]
             graph = make_fx(program, tracing_mode="fake")(*examples)
+        _keep_rounding(graph)
         if tensors[0].is_cpu:
             _hoist_scalars(graph)
+        graph.recompile()
         options = {k: v for k, v in _OPTIONS.items() if k in _inductor.list_options()}
         result: Program = _inductor.compile(graph, examples, options)
     return result
+
+
+def _keep_rounding(module: torch.fx.GraphModule) -> None:
+    """Inductor drops a cast down and up again, which is how the core finds what rounding took.
+
+    It cannot see through a cast whose bits have gone through an integer operation.
+    """
+    graph, aten = module.graph, torch.ops.aten
+    for node in list(graph.nodes):
+        dtype = node.kwargs.get("dtype")
+        if node.target is aten._to_copy.default and dtype in (torch.bfloat16, torch.float16):
+            users = list(node.users)
+            with graph.inserting_before(node.next):
+                bits = graph.call_function(aten.view.dtype, (node, torch.int16))
+                bits = graph.call_function(aten.bitwise_or.Scalar, (bits, 0))
+                rounded = graph.call_function(aten.view.dtype, (bits, dtype))
+            for user in users:
+                user.replace_input_with(node, rounded)
 
 
 def _hoist_scalars(module: torch.fx.GraphModule) -> None:
@@ -101,4 +118,3 @@ def _hoist_scalars(module: torch.fx.GraphModule) -> None:
             stored.meta = dict(node.meta)
             for user in loops:
                 user.replace_input_with(node, stored)
-    module.recompile()

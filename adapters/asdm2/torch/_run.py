@@ -79,7 +79,8 @@ class Run:
         """The kind of the next step."""
         if self._planned[0] is not self.state:
             self._planned = self.state, plan_of(self.state, self.config)
-        return self._planned[1]
+        plan: Plan = self._planned[1]
+        return plan
 
     def adopt_edits(self) -> None:
         """Move θ and θ̄ by whatever has changed in the model since we last wrote to it."""

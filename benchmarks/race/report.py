@@ -159,8 +159,8 @@ def _section(group: Sequence[Standing]) -> str:
     curves = [curve for entry in group for curve in entry.curves]
     timings = [entry.timing for entry in group if entry.timing is not None]
     counts = [len(entry.scores) for entry in group]
-    where = f"Seeds: {span(counts)}. Curves: {machines(curves)}. Times: {machines(timings) or 'not taken'}."
-    return f"{by_task(group)}\n\n{where}"
+    where = f"Curves: {machines(curves)}. Times: {machines(timings) or 'not taken'}."
+    return f"{by_task(group)}\n\nSeeds: {span(counts)}. {where}"
 
 
 def unchanged(standings: Standings) -> dict[str, Sequence[Standing]]:

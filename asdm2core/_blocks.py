@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ._compat import Layout, Shape
 from ._config import Config
 
-# A side of more blocks than this lists words or pixels; it is left to the diagonal.
+# A side of more blocks than this is left to the diagonal, which bounds the cost of a refresh.
 MOST_BLOCKS = 64
 # A side this much longer than the other would need factors far larger than the matrix.
 MOST_MEMORY = 2
@@ -70,6 +70,8 @@ def _cut(shape: Shape, block: int) -> tuple[int, int, int, int]:
 
 def _block(side: int, other: int, widest: int) -> int:
     """The widest equal blocks that divide a side, or 0."""
+    if side >= 1000 and side > 16 * other:
+        return 0  # a vocabulary: neighbouring words have nothing in common
     widest = min(widest, max(MOST_MEMORY * other, 32))
     block = max(b for b in range(1, widest + 1) if side % b == 0)
     usable = block > 1 if block == side else block >= min(SMALLEST_BLOCK, widest) > 1

@@ -26,7 +26,8 @@ class Config:
         tracking: How fast the unit in which gradients are held follows their size; 0 fixes it.
 
     Attributes of the "gap" tuner:
-        disagreement: How far g(θ) should differ from g(θ̄), as a ratio of squared norms.
+        disagreement: How far g(θ) should differ from g(θ̄), as a ratio of squared norms, in a
+            model of up to 2,000 parameters. Larger ones are held to less.
         trend: The share of θ̄'s own velocity that is added to each step.
         measure_every: Steps between measurements, after the first 200.
 
@@ -42,7 +43,7 @@ class Config:
     clip_norm: float | None = None
     max_step_size: float | None = None
     normalizer: Literal["matrix", "diagonal", "none"] = "matrix"
-    block: int = 128
+    block: int = 64
     nesterov: bool = True
     tuner: Literal["gap", "hypergradient"] = "gap"
     rho: float = 0.975

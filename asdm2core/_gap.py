@@ -9,6 +9,7 @@ steps taken, less those forgotten when θ̄ lagged. docs/default.md has the equa
 import math
 from typing import Any
 
+from ._backend import Backend
 from ._compat import Array, Namespace
 from ._config import Config
 from ._gauge import Admitted
@@ -22,7 +23,6 @@ WINDOW = 8.0  # θ̄ averages over about 1 / WINDOW of the age
 YOUNGEST = 12.0  # forgetting leaves enough of a window to average out an oscillation
 OLDEST = 1e6  # keeps μ apart from 1 in float32
 MEMORY = 0.9  # of the means of readings, for each measurement
-YOUTH = 115.0  # the target grows from 0 over this many steps, which spares a trained model
 DOUBT = 1.5  # standard errors taken off the mean of A
 LARGEST_REACH = 100.0
 LAGGING = 0.6  # above a reach of 1/2, θ is better than θ̄
@@ -30,15 +30,15 @@ FADED = 3e-5  # gradients below this share of their largest size slow the steps 
 
 
 def adjust(
-    xp: Namespace,
     state: State,
     reading: Reading | None,
     admitted: Admitted,
     multiplier: Any,
     config: Config,
+    backend: Backend,
 ) -> tuple[Settings, Gap | None]:
     """The settings from this measuring step until the next."""
-    old, last = state.tuner, state.settings
+    xp, old, last = backend.xp, state.tuner, state.settings
     if not isinstance(old, Gap) or reading is None:
         # Frozen: only the age, which μ encodes, still grows.
         window = 1 / (1 - last.averaging) + config.measure_every / WINDOW
@@ -47,8 +47,10 @@ def adjust(
 
     t = xp.astype(admitted.t, admitted.unit.dtype)
     zero = xp.zeros_like(t)
-    first = first_gap(admitted.t, lambda value: zero + value)
-    steered = _steered(xp, old, reading, admitted, zero + multiplier, config)
+    first = first_gap(admitted.t, lambda value: zero + value)._replace(top_unit=admitted.unit)
+    # Larger models, language models above all, do best with less shaking.
+    disagreement = config.disagreement * max(backend.size() / 2000, 1) ** -0.2
+    steered = _steered(xp, old, reading, admitted, zero + multiplier, disagreement)
     new = choose(xp, admitted.t == 0, first, steered)
 
     brake = at_least(xp, 4.7 / xp.sqrt(t + 100), 0.05)  # 1 − λ
@@ -64,10 +66,15 @@ def trend(xp: Namespace, now: Settings, config: Config) -> Array:
 
 
 def _steered(
-    xp: Namespace, old: Gap, reading: Reading, admitted: Admitted, multiplier: Array, config: Config
+    xp: Namespace,
+    old: Gap,
+    reading: Reading,
+    admitted: Admitted,
+    multiplier: Array,
+    disagreement: float,
 ) -> Gap:
     """Take in one reading. It is judged as if the multiplier were 1, or β would undo a schedule."""
-    steps = xp.astype(admitted.t - old.last, old.age.dtype)
+    t, steps = (xp.astype(n, old.age.dtype) for n in (admitted.t, admitted.t - old.last))
     age = at_most(xp, old.age + steps, OLDEST)
     w = at_most(xp, old.readings / (old.readings + 1), MEMORY)
 
@@ -78,8 +85,9 @@ def _steered(
     means = Means(*(mix(w, past, x) for past, x in zip(old.means, now, strict=True)))
 
     reach = _reach(xp, now, means, w)
-    target = config.disagreement * age / (age + YOUTH) * (age / 1000 + 0.2) ** 0.13
-    target = target * (1 + reach / 0.3) ** 1.3 * multiplier**1.5
+    # The target starts from 0, which spares a trained model. Evidence of a reach counts sooner.
+    share = t / (t + 115) + t / (t + 50) * ((1 + reach / 0.3) ** 1.3 - 1)
+    target = disagreement * (age / 1000 + 0.2) ** 0.13 * share * multiplier**1.5
     error = _error(xp, now, target, means.base2, old.means.gap2)
     # With this much ahead, steps are too short however they shake θ, as at the kinks of L1.
     error = xp.where(means.a > 2 * means.b, at_least(xp, error, at_most(xp, reach / 4, 0.5)), error)
@@ -93,10 +101,11 @@ def _steered(
     means = means._replace(a=kept * means.a, a2=kept * kept * means.a2, b=kept * means.b)
 
     # When gradients fade, as on separable data, normalized steps would wander on at full length.
-    t = xp.astype(admitted.t, age.dtype)
-    top_unit = at_least(xp, old.top_unit * (1 - steps / (t + 1000)), admitted.unit)
+    # A burst of huge gradients must not make all later ones look faded, so the top rises slowly.
+    unit = admitted.gauge.unit
+    top_unit = between(xp, unit, old.top_unit * (1 - steps / (t + 1000)), 2 * old.top_unit)
     top_log_rate = at_least(xp, old.top_log_rate, old.log_rate)
-    log_strength = xp.log(admitted.unit) - xp.log(top_unit) - math.log(FADED)
+    log_strength = xp.log(unit) - xp.log(top_unit) - math.log(FADED)
     faded, log_rate = log_strength < 0, old.log_rate + change
     log_rate = xp.where(faded, at_most(xp, log_rate, top_log_rate + log_strength), log_rate)
 

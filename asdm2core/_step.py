@@ -118,7 +118,7 @@ def advance(
     elif config.tuner == "gap":
         settings, tuner = backend.branch(
             plan.check,
-            lambda: _gap.adjust(xp, state, measured, admitted, strongest, config),
+            lambda: _gap.adjust(state, measured, admitted, strongest, config, backend),
             lambda: (state.settings, state.tuner),
         )
 

@@ -24,7 +24,7 @@ class Gap:
         t = run.t - 1
         if t == 0:
             self.rate = self.top_rate = 1e-5
-            self.age = self.readings = self.top_unit = 0
+            self.age, self.readings, self.top_unit = 0, 0, now.unit
             self.streak = 1.0
             self.mean = dict.fromkeys(["a", "a2", "b", "gap", "base"], 0.0)
         else:
@@ -69,8 +69,9 @@ class Gap:
         reach = min(sure / b, 100) if b > 0 else 100 * (sure > 0)
 
         age = self.age
-        target = run.config.disagreement * age / (age + 115) * (age / 1000 + 0.2) ** 0.13
-        target *= (1 + reach / 0.3) ** 1.3
+        target = run.config.disagreement / max(run.theta.size / 2000, 1) ** 0.2
+        target *= (age / 1000 + 0.2) ** 0.13
+        target *= t / (t + 115) + t / (t + 50) * ((1 + reach / 0.3) ** 1.3 - 1)
         wanted = target * mean["base"]
         typical = 2 * sqrt(wanted * max(before["gap"], 1e-4 * wanted))
         error = clip((target * new["base"] - new["gap"]) / typical, -6, 3) if typical else 0
@@ -87,10 +88,10 @@ class Gap:
             for x, power in ("a", 1), ("a2", 2), ("b", 1):
                 mean[x] *= exp(-power * change)
 
-        self.top_unit = max(self.top_unit * (1 - steps / (t + 1000)), now.unit)
+        self.top_unit = clip(run.unit, self.top_unit * (1 - steps / (t + 1000)), 2 * self.top_unit)
         self.top_rate = max(self.top_rate, self.rate)
         self.rate = exp(log(self.rate) + change)
-        strength = now.unit / (3e-5 * self.top_unit)
+        strength = run.unit / (3e-5 * self.top_unit)
         if strength < 1:
             events["gradients faded"] += self.rate > strength * self.top_rate
             self.rate = min(self.rate, strength * self.top_rate)

@@ -75,6 +75,8 @@ class Matrix(Diagonal):
 
 
 def block_size(side, other, widest):
+    if side >= 1000 and side > 16 * other:
+        return 0
     widest = min(widest, max(2 * other, 32))
     if side <= widest:
         return side if side > 1 else 0

@@ -41,13 +41,12 @@ def admit(
     # XLA gives a division a pass and a buffer of its own, but fuses a product into each reader.
     shrink = 1 / unit
     norm2 = backend.total((x * shrink) ** 2 for x in g)
-    # Written so that NaN fails. Until a gradient is seen there is no peak to compare with.
-    fits = norm2 / SPIKE <= old.peak
+    fits = norm2 / SPIKE <= old.peak  # NaN fails
     begun, outlier, restart = state.t > 0, ~fits, False
     if check is not False:
         fits = xp.where(fresh, xp.isfinite(norm2), fits)
         # If the very first gradient was the outlier, the later ones are far too small instead.
-        dwarfed = (state.t <= config.t0) & (norm2 < _negligible(old, config))
+        dwarfed = begun & (state.t <= config.t0) & (norm2 < _negligible(old, config))
         begun, outlier = begun | fresh, ~fits | (dwarfed & ~fresh)
     usable = fits & others_usable(unit, fresh)
     live = usable & begun

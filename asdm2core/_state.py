@@ -154,7 +154,8 @@ def init(theta: Any, config: Config, *, backend: Backend | None = None) -> State
         calls=0,
         starting=config.tuner == "hypergradient",
         t=counter(),
-        gauge=Gauge(unit=scalar(1.0), peak=scalar(), outliers=counter()),
+        # Until the first gradient sets the peak, none counts as a spike.
+        gauge=Gauge(unit=scalar(1.0), peak=scalar(1e30), outliers=counter()),
         settings=Settings(scalar(), scalar(0.5), scalar(1.0), scalar(0.99)),
         m=zeros(),
         phi=zeros(),

@@ -17,9 +17,9 @@ from .race.tasks import TASKS
 _PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 
 
-def _race(results: Path) -> tuple[list[Field], dict[str, list[Standing]]]:
+def _race(results: Path, device: str) -> tuple[list[Field], dict[str, list[Standing]]]:
     """Return the newest edition of each task at its whole length, and our standings on it."""
-    stores = open_stores(results, published=True)
+    stores = open_stores(results, published=True, device=device)
     fields = []
     for task in TASKS.values():
         editions = [run["key"]["edition"] for run in stores.peers.find(task=task.name)]
@@ -41,10 +41,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     if not any(args.results.glob("*.jsonl")):
         parser.error(f"{args.results} holds no results; run a benchmark first, or change --results")
 
-    fields, standings = _race(args.results)
+    fields, standings = _race(args.results, "cpu")
     paper_store = Store(args.results / paper.FILE)
     methods = classics.gather(Store(args.results / classics.FILE))
     blocks = race.blocks(fields, standings) | paper.blocks(paper_store)
+    blocks["race-gpu"] = race.results(_race(args.results, "gpu")[1])
     blocks["classics"] = classics.comparison(methods)
     args.page.write_text(tables.fill(args.page.read_text("utf-8"), blocks), "utf-8")
 

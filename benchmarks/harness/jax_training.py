@@ -55,7 +55,9 @@ class Training:
                     return loss(params, x, y)
 
                 grads = jax.grad(value_fn)(params)
-                updates, state = transformation.update(grads, state, params, value_fn=value_fn)
+                updates, state = transformation.update(
+                    grads, state, params, value_fn=value_fn, grad=grads
+                )
                 return optax.apply_updates(params, updates), state
 
             return jax.lax.fori_loop(0, steps, step, carry)

@@ -16,6 +16,8 @@ def worker_environment(device: str) -> dict[str, str]:
             "JAX_PLATFORMS": "cuda,cpu",  # The first is the default; both must start.
             "JAX_DEFAULT_MATMUL_PRECISION": "highest",  # float32, as in PyTorch; not TF32
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            # Autotuning takes minutes for each program when workers share the GPU.
+            "XLA_FLAGS": "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false",
         }
     threads = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"]
     return dict.fromkeys([*threads, "TORCHINDUCTOR_COMPILE_THREADS"], "1") | {

@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     names = dict.fromkeys(name for word in args.tasks for name in _GROUPS.get(word, [word]))
     tasks = [dataclasses.replace(TASKS[n], steps=args.steps or TASKS[n].steps) for n in names]
     paths = command.locate({task.dataset for task in tasks}, args.data)
-    stores = open_stores(args.results, published=args.publish)
+    stores = open_stores(args.results, published=args.publish, device=args.device)
     heats = [
         plan.Heat(
             Field(task, task.edition(fingerprint(paths[task.dataset])), stores.peers),

@@ -13,6 +13,7 @@ from .standings import Standing, geometric_mean
 
 Standings = Mapping[str, Sequence[Standing]]  # By setting.
 
+_NOTHING = "None has been published."
 _PEERS = peers.UNTUNED["torch"] + peers.TUNED["torch"]
 _FIGURES = [
     "Speed-up in time", "In steps", "Misses", "Cost of a step", "Worst final loss / Adam's",
@@ -169,17 +170,21 @@ def unchanged(standings: Standings) -> dict[str, Sequence[Standing]]:
     return {name: standings[name] for name in sorted(names)}
 
 
+def results(standings: Standings) -> str:
+    """Return a section for the default and for each preset."""
+    plain = unchanged(standings).items()
+    return "\n\n".join(f"#### `{name}`\n\n{_section(group)}" for name, group in plain) or _NOTHING
+
+
 def blocks(fields: Sequence[Field], standings: Standings) -> dict[str, str]:
     """Return the race's parts of the docs page, by marker."""
     plain = unchanged(standings)
     changed = {name: group for name, group in standings.items() if name not in plain}
     baseline = {name: group for name, group in plain.items() if name == DEFAULT}
-    nothing = "None has been published."
-    sections = [f"### `{name}`\n\n{_section(group)}" for name, group in plain.items()]
     return {
         "race-tasks": _tasks(fields),
-        "race-results": "\n\n".join(sections) or nothing,
-        "race-ablation": by_setting(baseline | changed) if changed else nothing,
+        "race-results": results(standings),
+        "race-ablation": by_setting(baseline | changed) if changed else _NOTHING,
         "race-peer-losses": _peer_losses(fields),
         "race-peer-held-out": _peer_held_out(fields),
         "race-peer-costs": _peer_costs(next(iter(plain.values()), [])),

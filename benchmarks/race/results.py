@@ -17,9 +17,10 @@ class Stores(NamedTuple):
     ours: Store
 
 
-def open_stores(folder: Path, *, published: bool) -> Stores:
+def open_stores(folder: Path, *, published: bool, device: str = "cpu") -> Stores:
     """Open the results. Trials have a file of their own, which git and the docs ignore."""
-    ours = "race-published.jsonl" if published else "race-trials.jsonl"
+    kept = "race-gpu.jsonl" if device == "gpu" else "race-published.jsonl"
+    ours = kept if published else "race-trials.jsonl"
     return Stores(Store(folder / "race-peers.jsonl"), Store(folder / ours))
 
 

@@ -58,6 +58,8 @@ CASES = {
     ),
     "default_restart": problem(Config(), "network", MATRICES, scales={1: 1e5, 2: 1}, steps=30),
     "default_fading": problem(Config(tracking=0.9), "square", [(4,)], scales={18: 1e-6}),
+    "default_late_start": problem(Config(), "square", [(4,)], scales={1: 0, 21: 1}, steps=60),
+    "default_loss_grows": problem(Config(), "square", [(4,)], scales={30: 10}, steps=80),
     "default_kinks": problem(Config(), "absolute", [(3, 2)], start=4.0, steps=60),
     "b_plain": problem(paper("b"), "network", MATRICES),
     "n_plain": problem(paper("n"), "network", FOLDED),

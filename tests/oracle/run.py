@@ -107,7 +107,7 @@ class Run:
             self.events["not finite"] += 1
             self.outliers += 1
             return "skip"
-        if self.t == 0 and largest == 0:
+        if self.t == 0 and (largest == 0 or not may_restart):
             self.events["no gradient yet"] += 1
             self.outliers = 0
             return "wait"

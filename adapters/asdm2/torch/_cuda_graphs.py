@@ -1,11 +1,25 @@
 """Launching all the kernels of a step's arithmetic as one CUDA graph."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from ._programs import Program
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing the graphs of a discarded optimizer during a capture would invalidate it."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class Recorder:
@@ -21,7 +35,7 @@ class Recorder:
     ) -> tuple[torch.cuda.CUDAGraph, Sequence[Tensor]]:
         """Unlike `torch.cuda.graph`, this neither waits for the device nor empties its cache."""
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(self._stream):
+        with torch.cuda.stream(self._stream), _no_collection():
             # cuBLAS must not set itself up on a stream that is being captured.
             torch.cuda.current_blas_handle()
             # A data loader's thread may pin memory meanwhile, which the default mode forbids.

@@ -16,7 +16,7 @@ MACHINE = {"machine": dict.fromkeys(["hardware", "python", "torch", "jax", "opta
 MARKERS = [
     *("race-tasks", "race-results", "race-ablation", "race-peer-losses", "race-peer-held-out"),
     *("race-peer-costs", "paper-verdict", "paper-classifiers", "paper-autoencoders"),
-    *("paper-midway", "classics"),
+    *("paper-midway", "classics", "race-gpu"),
 ]
 
 

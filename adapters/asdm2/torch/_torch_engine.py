@@ -11,7 +11,8 @@ import array_api_compat.torch as xp
 import torch
 from torch import Tensor
 
-from asdm2core import Backend, Info, State, averaged
+from asdm2core import Backend, Config, Info, State, averaged
+from asdm2core._schedule import Plan
 
 from ._cuda_graphs import Graphed, Recorder
 from ._engine import Engine, key_of
@@ -96,12 +97,21 @@ class TorchEngine(Engine):
             return [x for x in flattened((result,), []) if isinstance(x, Tensor)]
 
         program: Program = plain
-        # New inverse roots are rare, all matrix products, and slow to compile.
-        if self.compiler and not any(getattr(x, "refresh", False) for x in args):
+        if self.compiler and not (moves and self._stays_eager(args)):
             program = self.compiler(program, tensors)
         if moves and self._recorder:
             program = Graphed(program, self._recorder)
         return program, form
+
+    def _stays_eager(self, args: Any) -> bool:
+        """Whether a kind of step is better left uncompiled.
+
+        New inverse roots are rare, all matrix products, and slow to compile. Triton 3.6 fails on
+        the default's measuring step, and that failure would end all compiling.
+        """
+        config, plan = (next(x for x in args if isinstance(x, kind)) for kind in (Config, Plan))
+        measures_on_gpu = self._device.type == "cuda" and config.tuner == "gap" and plan.check
+        return bool(plan.refresh or measures_on_gpu)
 
 
 def _in_place(

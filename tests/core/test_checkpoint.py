@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from asdm2core import Config, export_state, freeze, import_state
+from tests import ROOT
 from tests.support import Bowl, Run, assert_same, each_config, each_dtype
 
 SHAPES = [(4, 3), (3,), ()]
@@ -122,3 +123,13 @@ def test_exporting_under_the_wrong_config_is_refused(run):
     normalizer = "diagonal" if run.config.normalizer == "none" else "none"
     with pytest.raises(ValueError, match="another normalizer or tuner"):
         export_state(run.state, replace(run.config, normalizer=normalizer))
+
+
+@pytest.mark.parametrize("name", ["default", "b", "n"])
+def test_a_checkpoint_of_format_1_opens_and_goes_on(name):
+    """The file is never regenerated: a change that fails here needs a migration."""
+    stored = json.loads((ROOT / "tests/core/checkpoints/format-1.json").read_text("utf-8"))[name]
+    theta = [np.array(x) for x in stored["theta"]]
+    run = Run(theta, *import_state(stored["saved"], theta))
+    for got, key in (run.answer, "answer"), (run.train(Bowl(SHAPES), 10).answer, "later"):
+        assert_same(dict(enumerate(got)), dict(enumerate(stored[key])), tolerance=1e-9)

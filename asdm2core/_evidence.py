@@ -35,10 +35,11 @@ def gather(loss: Evaluator, gradient: Any, state: State, plan: Plan, runs: Runs)
     if plan.measure is False:
         return Evidence(g, None)
     if not isinstance(tuner, Hypergradients):
+        given = None if gradient is None else g
         reading = backend.branch(
             plan.measure,
             lambda: backend.run(
-                _reading.read, own_gradient(), g_bar(), state, loss.config, backend
+                _reading.read, own_gradient(), g_bar(), given, state, loss.config, backend
             ),
             lambda: _reading.no_reading(backend.xp, state),
         )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ._backend import Backend
 from ._compat import Array, Namespace, Vector
 from ._config import Config
-from ._scalars import mix
+from ._scalars import at_most, mix, ratio
 from ._state import State
 
 
@@ -24,8 +24,13 @@ class Reading(NamedTuple):
     size2: Array  # both gradients' plain squares
 
 
-def read(g: Vector, g_bar: Vector, state: State, config: Config, backend: Backend) -> Reading:
+def read(
+    g: Vector, g_bar: Vector, given: Vector | None, state: State, config: Config, backend: Backend
+) -> Reading:
+    """`given` is the gradient to step along, if the caller has made it from `g`."""
     shrink = 1 / state.gauge.unit
+    if given is not None or config.clip_norm is not None:
+        shrink = shrink * _clip(g, given, shrink, config, backend)
 
     def terms(i: int) -> Reading:
         x, y, phi = g[i] * shrink, g_bar[i] * shrink, state.phi[i]
@@ -38,6 +43,23 @@ def read(g: Vector, g_bar: Vector, state: State, config: Config, backend: Backen
         return Reading(-y * phi, gap * phi, gap2, base2, squares)
 
     return Reading(*backend.totals(terms(i) for i in range(len(g))))
+
+
+def _clip(
+    g: Vector, given: Vector | None, shrink: Array, config: Config, backend: Backend
+) -> Array:
+    """How much shorter than g the gradient is that the normalizer sees.
+
+    Against mean squares of clipped gradients, unclipped ones would all look like outliers.
+    """
+    xp = backend.xp
+    pairs = zip(g, g if given is None else given, strict=True)
+    squares = backend.totals(((x * shrink) ** 2, (y * shrink) ** 2) for x, y in pairs)
+    own, seen = (xp.sqrt(total) for total in squares)
+    if config.clip_norm is not None:
+        seen = at_most(xp, seen, config.clip_norm * shrink)
+    # An overflow must stay visible.
+    return xp.where(xp.isfinite(own + seen), ratio(xp, seen, own, 1.0), 1.0)
 
 
 def no_reading(xp: Namespace, state: State) -> Reading:

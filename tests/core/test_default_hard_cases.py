@@ -92,6 +92,18 @@ def test_a_clip_that_fires_on_every_step():
     problem = Classifier(noisy=0.3)
     run = started(problem, clip_norm=1e-4).train(problem, 300)
     assert problem.loss(run.answer) < problem.loss(adam(problem, 300))
+    free = started(problem).train(problem, 300)
+    assert run.info.rate == pytest.approx(free.info.rate, rel=0.5)
+
+
+def test_a_callers_own_clip_acts_like_the_configs():
+    problem = Regression()
+    inside = started(problem, clip_norm=0.01, tracking=0.0).train(problem, 60)
+    outside = started(problem, tracking=0.0)
+    for t in range(60):
+        g = problem.grad(t)(outside.theta)
+        outside = outside.step(problem.grad(t), gradient=g * min(1, 0.01 / np.linalg.norm(g)))
+    np.testing.assert_allclose(outside.answer, inside.answer, rtol=1e-6)
 
 
 def test_a_change_of_task():

@@ -41,7 +41,7 @@ class Gap:
     def read(self, now):
         """A, B and the two weighted squares, in the unit from before this step."""
         config = self.run.config
-        g, g_bar = now.raw / now.unit_before, now.raw_bar / now.unit_before
+        g, g_bar = (now.clip * x / now.unit_before for x in (now.raw, now.raw_bar))
         squares = g * g + g_bar * g_bar
         weight = 1 / (config.rho * now.mean_square_before + (1 - config.rho) * squares + config.eps)
         scale = self.rate * sqrt(max(squares.sum() / 8, 1))

@@ -176,7 +176,7 @@ def first_gap(t: Array, scalar: Callable[[float], Array]) -> Gap:
         readings=scalar(0.0),
         streak=scalar(1.0),
         top_log_rate=scalar(log_rate),
-        top_unit=scalar(0.0),
+        top_unit=scalar(1.0),
         means=Means(*(scalar(0.0) for _ in Means._fields)),
     )
 

@@ -109,7 +109,8 @@ class TorchEngine(Engine):
         New inverse roots are rare, all matrix products, and slow to compile. Triton 3.6 fails on
         the default's measuring step, and that failure would end all compiling.
         """
-        config, plan = (next(x for x in args if isinstance(x, kind)) for kind in (Config, Plan))
+        config = next(x for x in args if isinstance(x, Config))
+        plan = next(x for x in args if isinstance(x, Plan))
         measures_on_gpu = self._device.type == "cuda" and config.tuner == "gap" and plan.check
         return bool(plan.refresh or measures_on_gpu)
 

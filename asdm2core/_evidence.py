@@ -1,5 +1,7 @@
 """The evaluations that a step needs. They all come before any of its arithmetic."""
 
+import operator
+from functools import partial
 from typing import Any, NamedTuple
 
 from . import _hypergradient, _reading
@@ -32,18 +34,16 @@ def gather(loss: Evaluator, gradient: Any, state: State, plan: Plan, runs: Runs)
     def g_bar() -> Vector:
         return loss.gradient_at_average(backend.run(average_of, backend.xp, loss.theta, state))
 
+    def reading() -> _reading.Reading:
+        own = own_gradient()
+        given = None if all(map(operator.is_, own, g)) else g
+        return backend.run(_reading.read, own, g_bar(), given, state, loss.config, backend)
+
     if plan.measure is False:
         return Evidence(g, None)
     if not isinstance(tuner, Hypergradients):
-        given = None if gradient is None else g
-        reading = backend.branch(
-            plan.measure,
-            lambda: backend.run(
-                _reading.read, own_gradient(), g_bar(), given, state, loss.config, backend
-            ),
-            lambda: _reading.no_reading(backend.xp, state),
-        )
-        return Evidence(g, reading)
+        no_reading = partial(_reading.no_reading, backend.xp, state)
+        return Evidence(g, backend.branch(plan.measure, reading, no_reading))
 
     base = own_gradient() if loss.hvp is None else None
     return Evidence(

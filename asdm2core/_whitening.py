@@ -47,7 +47,7 @@ def whiten(vector: Vector, roots: Vector, runs: Runs, backend: Backend) -> Vecto
             left, right = _sides(run, remaining)
             parts.append(_right(xp, _left(xp, left, part, run), right, run))
         if len(parts) > 1:
-            parts = [xp.concat([xp.reshape(part, (-1,)) for part in parts])]
+            parts = [xp.concat(parts, axis=None)]
         result.append(backend.share(i, xp.reshape(parts[0], whole.shape)))
     return tuple(result)
 
@@ -66,7 +66,8 @@ def observe(
                 grams.append(xp.matmul(rows, rows.mT))
             if run.column_block:
                 columns = _column_blocks(xp, part, run)
-                grams.append(xp.matmul(columns.mT, columns))
+                gram = xp.matmul(columns.mT, columns)
+                grams.append(xp.reshape(gram, (-1, *gram.shape[2:])))
     # A float32 count stalls at 2^24, long after it has stopped mattering.
     seen = xp.where(live, factors.seen + 1, factors.seen)
     weight = xp.where(live, at_most(xp, factors.seen / (factors.seen + 1), MEMORY), 1.0)
@@ -141,10 +142,9 @@ def _row_blocks(xp: Namespace, part: Array, run: Run) -> Array:
 
 
 def _column_blocks(xp: Namespace, part: Array, run: Run) -> Array:
-    if run.column_block < run.columns:
-        part = xp.reshape(part, (run.tensors, run.rows, -1, run.column_block))
-        part = xp.permute_dims(part, (0, 2, 1, 3))
-    return xp.reshape(part, (-1, run.rows, run.column_block))
+    """Tensors by blocks by rows by columns. Merging the first two axes would take a copy."""
+    part = xp.reshape(part, (run.tensors, run.rows, -1, run.column_block))
+    return xp.permute_dims(part, (0, 2, 1, 3))
 
 
 def _left(xp: Namespace, root: Array, part: Array, run: Run) -> Array:
@@ -154,8 +154,5 @@ def _left(xp: Namespace, root: Array, part: Array, run: Run) -> Array:
 def _right(xp: Namespace, part: Array, root: Array, run: Run) -> Array:
     if root is None:
         return part
-    part = xp.matmul(_column_blocks(xp, part, run), root)
-    if run.column_block < run.columns:
-        part = xp.reshape(part, (run.tensors, -1, run.rows, run.column_block))
-        part = xp.permute_dims(part, (0, 2, 1, 3))
-    return part
+    root = xp.reshape(root, (run.tensors, -1, run.column_block, run.column_block))
+    return xp.permute_dims(xp.matmul(_column_blocks(xp, part, run), root), (0, 2, 1, 3))

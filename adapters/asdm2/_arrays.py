@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from operator import attrgetter, length_hint
+from operator import length_hint
 from typing import Any, ClassVar, NamedTuple
 
 import asdm2core as core
@@ -14,8 +14,6 @@ from asdm2core._compat import Array, Vector, array_namespace
 from . import _archive, _fit
 from ._buckets import Buckets
 from ._tree import Tree
-
-_signature = attrgetter("__class__", "shape", "dtype")
 
 
 class _Group(NamedTuple):
@@ -67,7 +65,7 @@ class ArrayOptimizer:
         if not arrays:
             raise ValueError("theta is empty. Pass at least one array.")
         self._shapes = [getattr(x, "shape", ()) for x in arrays]
-        self._accepted: list[Any] = []
+        self._accepted: tuple[list[Any], list[Any]] = [], []  # the types and dtypes last checked
         self._check(arrays, "The caller")
 
         multipliers = self._tree.spread(multiplier, "multiplier")
@@ -118,9 +116,9 @@ class ArrayOptimizer:
             self.config,
             grad=self._on_buckets(grad, "grad"),
             hvp=None if hvp is None else self._on_buckets(hvp, "hvp"),
-            multiplier=[scale * group.multiplier for group in groups],
+            multiplier=[self._multiplier(scale * group.multiplier) for group in groups],
             weight_decay=[g.own_decay[0] if g.own_decay else usual_decay for g in groups],
-            backend=self._backend,
+            backend=self._stepping_backend,
         )
         self.info = info
         return info
@@ -204,6 +202,13 @@ class ArrayOptimizer:
         # Not stored: a module would keep the optimizer from being copied or pickled.
         return core.Backend(xp=array_namespace(self._theta[0]), layout=self._buckets.layout)
 
+    @property
+    def _stepping_backend(self) -> core.Backend:
+        return self._backend
+
+    def _multiplier(self, value: Any) -> Any:
+        return value
+
     def _unpacked(self, buckets: Vector) -> Any:
         return self._tree.build(self._buckets.unpack(buckets))
 
@@ -217,8 +222,11 @@ class ArrayOptimizer:
 
     def _check(self, arrays: list[Any], source: str) -> None:
         """Packing would hide a wrong shape or dtype from the core's own checks."""
-        usual = all(issubclass(kind, self._array_types) for kind in set(map(type, arrays)))
-        if usual and list(map(_signature, arrays)) == self._accepted:
+        if (
+            list(map(type, arrays)) == self._accepted[0]
+            and [x.dtype for x in arrays] == self._accepted[1]
+            and [x.shape for x in arrays] == self._shapes
+        ):
             return
         for name, x, shape in zip(self._tree.names, arrays, self._shapes, strict=True):
             if not isinstance(x, self._array_types):
@@ -236,4 +244,4 @@ class ArrayOptimizer:
                 raise TypeError(
                     f"{source} gave dtype {x.dtype} for {name}. Cast it to float32 or float64."
                 )
-        self._accepted = list(map(_signature, arrays))
+        self._accepted = list(map(type, arrays)), [x.dtype for x in arrays]

@@ -18,6 +18,7 @@ class Buckets:
         # Matrices of one shape are whitened as a stack, and all other arrays as one run.
         self._order = sorted(range(len(shapes)), key=lambda i: (keys[i], len(shapes[i]), shapes[i]))
         self._places = _inverse(self._order)
+        self._sorted = self._order == sorted(self._order)
         members: list[list[int]] = []
         for _, group in groupby(self._order, key=keys.__getitem__):
             room = -1
@@ -33,11 +34,11 @@ class Buckets:
 
     def pack(self, arrays: Sequence[Array]) -> Vector:
         """Always a copy, so the caller may overwrite its arrays afterwards."""
-        return pack([arrays[i] for i in self._order], self.layout)
+        return pack(arrays if self._sorted else [arrays[i] for i in self._order], self.layout)
 
-    def unpack(self, buckets: Sequence[Array]) -> list[Array]:
+    def unpack(self, buckets: Sequence[Array]) -> Sequence[Array]:
         arrays = unpack(buckets, self.layout)
-        return [arrays[i] for i in self._places]
+        return arrays if self._sorted else [arrays[i] for i in self._places]
 
     def unpack_state(self, state: State, config: Config) -> State:
         """The state with one leaf for each of the user's arrays, in their order."""

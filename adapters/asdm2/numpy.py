@@ -8,10 +8,16 @@
 array([1., 1., 1.])
 """
 
+from functools import cached_property, partial
+from typing import Any
+
 import numpy as np
+
+from asdm2core import Backend
 
 from ._arrays import ArrayOptimizer
 from ._fit import History
+from ._replay import Namespace, Recorder
 
 __all__ = ["ASDM2", "History"]
 
@@ -23,3 +29,21 @@ class ASDM2(ArrayOptimizer):
     _array_types = (np.ndarray, np.generic)  # arithmetic on 0-d arrays gives scalars
     _to_host = np.array
     _bucket_size = 2**17  # larger temporaries fall out of the processor's cache
+
+    @cached_property
+    def _stepping_backend(self) -> Backend:
+        recorder = Recorder()
+
+        def replayed(function: Any, *args: Any) -> Any:
+            return recorder.replay(function, *args)(*args)
+
+        return Backend(
+            xp=Namespace(), layout=self._buckets.layout, compile=lambda f: partial(replayed, f)
+        )
+
+    def _multiplier(self, value: Any) -> Any:
+        """An array, unless it has no effect: each new number would need a new recording."""
+        return value if value == 1 else np.asarray(value, self._state.gauge.unit.dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if name != "_stepping_backend"}

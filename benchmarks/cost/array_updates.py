@@ -3,7 +3,6 @@
 import importlib
 import itertools
 import math
-import tracemalloc
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import asdm2core
 from asdm2core import Info
 
 from .cases import Update
-from .updates import STORED, Bench
+from .updates import STORED, Bench, traced_peak
 
 _RATE, _B1, _B2, _EPS, _DECAY = 1e-3, 0.9, 0.999, 1e-8, 0.01
 _CHUNK = 2**15  # Entries whose temporaries stay in the processor's cache.
@@ -81,12 +80,7 @@ class _ArrayBench(Bench):
             with self._xp.cuda.using_allocator(pool.malloc):
                 self.ours()
             return int(pool.total_bytes())
-        tracemalloc.start()
-        try:
-            self.ours()
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        return traced_peak(self.ours)
 
 
 class CoreBench(_ArrayBench):

@@ -14,7 +14,7 @@ from asdm2.torch import ASDM2
 from asdm2core import Info
 
 from .cases import COMPILED, Update
-from .updates import STORED, Bench
+from .updates import STORED, Bench, traced_peak
 
 
 def _tensor_bytes() -> int:
@@ -95,11 +95,11 @@ class TorchBench(Bench):
             self.ours()
             return torch.cuda.max_memory_allocated() - before
         with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-            self.ours()
+            in_numpy = traced_peak(self.ours)
         raw: Any = profiler.profiler
         events = sorted(raw.kineto_results.events(), key=lambda event: event.start_ns())
         changes = (event.nbytes() for event in events if event.name() == "[memory]")
-        return int(max(itertools.accumulate(changes, initial=0)))
+        return in_numpy + int(max(itertools.accumulate(changes, initial=0)))
 
     def arithmetic_seconds(self) -> float | None:
         """A step's last compiled call is the core's `advance`. A GPU's profile has its own sum."""

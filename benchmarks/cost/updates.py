@@ -4,6 +4,7 @@ import functools
 import itertools
 import statistics
 import time
+import tracemalloc
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -80,6 +81,16 @@ class Bench(ABC):
     def arithmetic_seconds(self) -> float | None:
         """Return the part of a step that is compiled arithmetic, where the rest is not."""
         return None
+
+
+def traced_peak(action: Callable[[], None]) -> int:
+    """Return the most bytes that an action holds in NumPy and Python."""
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def words_moved(config: Config) -> int:

@@ -8,13 +8,11 @@ from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
 
 from asdm2.torch import ASDM2, _engine_choice, _programs
-from asdm2.torch._recording import record
 from asdm2.torch._torch_engine import TorchEngine
 from asdm2core import Config
 
@@ -57,15 +55,15 @@ def compiled_programs(monkeypatch):
 
 @each_config
 def test_plain_pytorch_operations_on_the_cpu(config, monkeypatch):
-    monkeypatch.setattr(_engine_choice, "LARGEST_FOR_NUMPY", 0)
+    monkeypatch.setattr(_engine_choice, "_suits_numpy", lambda _: False)
     assert_follows_plain_run(mlp(), config)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_an_edit_to_one_entry_of_a_large_tensor_is_seen(threads, monkeypatch):
-    monkeypatch.setattr(_engine_choice, "LARGEST_FOR_NUMPY", 0)
+@pytest.mark.parametrize("size", [10, 11, 40_000, 40_001])
+def test_an_edit_to_one_entry_is_seen(threads, size, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    weight = nn.Parameter(torch.zeros(10_000))
+    weight = nn.Parameter(torch.zeros(size))
     optimizer = ASDM2([weight], module=nn.Identity())
     optimizer.step(weight.sum)
     weight.data[-1] = 7
@@ -196,27 +194,8 @@ def test_graphs_get_each_steps_inputs_at_their_fixed_addresses(config, monkeypat
         make(engine, *args)
         engine._recorder = SimpleNamespace(device=-1, capture=capture)
 
-    monkeypatch.setattr(_engine_choice, "LARGEST_FOR_NUMPY", 0)
+    monkeypatch.setattr(_engine_choice, "_suits_numpy", lambda _: False)
     monkeypatch.setattr(TorchEngine, "__init__", with_graphs)
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
     assert_follows_plain_run(mlp(), config)
     assert bool(replays) == (config.tuner == "gap")  # the presets' products are new tensors
-
-
-def test_a_recording_overwrites_neither_inputs_nor_arrays_still_in_view():
-    def function(x, y):
-        total = x + y
-        first = total[:2]
-        doubled = total * 2  # the last use of `total` by name
-        return first, -(doubled - x) * y, x
-
-    replay = record(function, (np.zeros(4), np.zeros(4)))
-    x, y = np.arange(4.0), np.arange(4.0, 8.0)
-    for got, expected in zip(replay(x, y), function(x.copy(), y.copy()), strict=True):
-        np.testing.assert_array_equal(got, expected)
-    np.testing.assert_array_equal([x, y], np.arange(8.0).reshape(2, 4))
-
-
-def test_a_branch_on_a_value_is_not_recorded_as_if_it_always_went_that_way():
-    with pytest.raises(TypeError, match="must not branch"):
-        record(lambda x: x if x > 0 else -x, (np.float32(1),))

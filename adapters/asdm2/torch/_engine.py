@@ -1,6 +1,5 @@
 """What a run asks of the place where the core's arithmetic happens."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -8,14 +7,12 @@ from torch import Tensor
 
 from asdm2core import Backend, Info, State
 
-from ._flat import Flat
 from ._programs import Compiler
-from ._tree import flattened
 
 Again = Callable[[State], tuple[State, Info]]
 
 
-class Engine(ABC):
+class Engine:
     """Hooks into the core so that a step writes the new θ over the old one.
 
     Attributes:
@@ -42,12 +39,3 @@ class Engine(ABC):
     def view(self, tensor: Tensor) -> Any:
         """Like `array`, but even a scalar follows later writes to the tensor."""
         return tensor
-
-    @abstractmethod
-    def changed(self, held: Flat, tensors: list[Tensor], scratch: Flat) -> bool:
-        """Whether the tensors may differ from `held`. Asking a GPU would make the host wait."""
-
-
-def key_of(function: Callable[..., Any], args: tuple[Any, ...], arrays: Any) -> tuple[Any, ...]:
-    """All that a trace depends on: in one engine, an argument's place fixes its shape."""
-    return function, *(x.dtype if isinstance(x, arrays) else x for x in flattened(args, []))

@@ -12,8 +12,6 @@ from ._programs import Compiler, Stopwatch
 from ._torch_engine import TorchEngine
 from ._weights import Weights
 
-# Above this, PyTorch's threads outweigh NumPy's cheap scalars.
-LARGEST_FOR_NUMPY = 2**20
 # Parameters times steps, after which a run has lost some seconds for want of compiling. It is then
 # likely to go on for long enough to repay the wait.
 WORK_BEFORE_COMPILING = {"numpy": 2e9, "cpu": 2e8, "cuda": 2e10}
@@ -38,7 +36,6 @@ def engine_for(weights: Weights, compiler: Compiler | None, compiling: Stopwatch
 def _suits_numpy(weights: Weights) -> bool:
     return (
         weights.device.type == "cpu"
-        and weights.size <= LARGEST_FOR_NUMPY
         and not (weights.shards or weights.narrow)
         and "numpy" in sys.modules  # PyTorch imports it if it is installed
     )

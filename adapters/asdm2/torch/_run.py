@@ -8,12 +8,13 @@ from torch import Tensor
 from asdm2core import Config, Info, State, averaged, freeze, init, step
 from asdm2core._schedule import Plan, plan_of
 
+from .._tuples import mapped
 from ._drive import Drive
+from ._edits import Edits
 from ._engine import Again
 from ._engine_choice import engine_for
 from ._flat import Flat
 from ._programs import Compiler, Stopwatch
-from ._tree import mapped
 from ._weights import Groups, Weights
 
 
@@ -42,6 +43,7 @@ class Run:
         self.theta, self.held = (weights.flat().read(weights.tensors()) for _ in range(2))
         # In the state's dtype: the core would cast any other, and a shortcut reuse that copy.
         self.gradient = self.theta.blank(weights.working_dtype)
+        self._edits = Edits(self.held)
         self.holds_average = False
         self.unreached = list(weights.params)
         self._planned: tuple[Any, Any] = None, None
@@ -85,7 +87,7 @@ class Run:
     def adopt_edits(self) -> None:
         """Move θ and θ̄ by whatever has changed in the model since we last wrote to it."""
         engine, tensors = self.engine, self.weights.tensors()
-        if not engine.changed(self.held, tensors, self.gradient):
+        if not self._edits.possible(tensors):
             return
         self.gradient.read(tensors)
         phi = self.state.phi if self.holds_average else None
@@ -143,8 +145,8 @@ class Run:
         array = self.engine.array
 
         def grad(point: Any) -> Any:
-            at_theta = point[0] is self._theta[0]
-            return mapped(array, (loss.at_theta if at_theta else loss.at(self.flat(point))).leaves)
+            flat = loss.at_theta if point[0] is self._theta[0] else loss.at(self.flat(point))
+            return self._gradient if flat is self.gradient else mapped(array, flat.leaves)
 
         def hvp(theta: Any, v: Any) -> Any:
             return mapped(array, loss.product(self.flat(v)).leaves)

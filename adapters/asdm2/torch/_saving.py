@@ -12,9 +12,10 @@ from torch import Tensor
 
 from asdm2core import Backend, Config, export_state, import_state, init, pack_state, unpack_state
 
+from .._tuples import mapped
 from ._run import Run
 from ._shards import as_shard, cut, local
-from ._tree import mapped, vectors
+from ._tree import vectors
 
 Tensors = dict[Tensor, dict[str, Tensor]]
 

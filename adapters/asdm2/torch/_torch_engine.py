@@ -1,6 +1,5 @@
 """The core's arithmetic on tensors, writing its results over the old ones."""
 
-import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -14,12 +13,12 @@ from torch import Tensor
 from asdm2core import Backend, Config, Info, State, averaged
 from asdm2core._schedule import Plan
 
+from .._tuples import flattened, key_of
 from ._cuda_graphs import Graphed, Recorder
-from ._engine import Engine, key_of
-from ._flat import Flat
+from ._engine import Engine
 from ._precision import full_precision
 from ._programs import Compiler, Program
-from ._tree import filled, flattened
+from ._tree import filled
 from ._weights import Weights
 
 # A CUDA graph keeps its temporaries for good, and larger models do not wait for launches anyway.
@@ -51,16 +50,7 @@ class TorchEngine(Engine):
         )
         graphs = weights.device.type == "cuda" and weights.size <= LARGEST_GRAPHED
         self._recorder = Recorder(weights.device) if graphs and not weights.shards else None
-        self._places: list[Any] = []
-        self._comparisons: list[Callable[[], Any]] = []
         self._programs: dict[Any, tuple[Program, list[Any]]] = {}
-
-    def changed(self, held: Flat, tensors: list[Tensor], scratch: Flat) -> bool:
-        if self._device.type != "cpu" or not all(x.is_cpu for x in tensors):
-            return True
-        if (places := [(x.data_ptr(), x.stride()) for x in tensors]) != self._places:
-            self._places, self._comparisons = places, list(map(_comparison, held.views, tensors))
-        return not all(same() for same in self._comparisons)
 
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
         moves = function.__name__ == "advance"
@@ -134,17 +124,3 @@ def _in_place(
     for target, source in pairs:
         target.copy_(source)
     return info
-
-
-def _comparison(view: Tensor, tensor: Tensor) -> Callable[[], Any]:
-    """`torch.equal` is threaded but not vectorized: give it wide entries, or else ask NumPy."""
-    if view.nbytes < 2**14 or not all(
-        x.is_contiguous() and x.nbytes % 8 == x.storage_offset() * x.itemsize % 8 == 0
-        for x in (view, tensor)
-    ):
-        return partial(torch.equal, view, tensor.detach())
-    a, b = (x.detach().view(-1).view(torch.int64) for x in (view, tensor))
-    if torch.get_num_threads() > 2 or "numpy" not in sys.modules:
-        return partial(torch.equal, a, b)
-    first, second = a.numpy(), b.numpy()
-    return lambda: (first == second).all()

@@ -1,27 +1,11 @@
-"""The core's state is nested tuples, and the adapter walks it without knowing its fields."""
+"""The tensors in the core's nested tuples."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor
 
-
-def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    """The same tuples and named tuples, with `function` applied to all else."""
-    if not isinstance(tree, tuple):
-        return function(tree)
-    items = [mapped(function, item) for item in tree]
-    return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
-
-
-def flattened(tree: Any, into: list[Any]) -> list[Any]:
-    """Append what `mapped` visits, in its order."""
-    for item in tree:
-        if isinstance(item, tuple):
-            flattened(item, into)
-        else:
-            into.append(item)
-    return into
+from .._tuples import mapped
 
 
 def vectors(tree: Any, path: str = "") -> Iterator[tuple[str, tuple[Any, ...]]]:

@@ -1,0 +1,27 @@
+"""The core's arguments and state are nested tuples, which adapters walk without knowing fields."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The same tuples and named tuples, with `function` applied to all else."""
+    if not isinstance(tree, tuple):
+        return function(tree)
+    items = [mapped(function, item) for item in tree]
+    return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
+
+
+def flattened(tree: Any, into: list[Any]) -> list[Any]:
+    """Append what `mapped` visits, in its order."""
+    for item in tree:
+        if isinstance(item, tuple):
+            flattened(item, into)
+        else:
+            into.append(item)
+    return into
+
+
+def key_of(function: Callable[..., Any], args: tuple[Any, ...], arrays: Any) -> tuple[Any, ...]:
+    """All that a trace depends on: in one run, an argument's place fixes its shape."""
+    return function, *(x.dtype if isinstance(x, arrays) else x for x in flattened(args, []))

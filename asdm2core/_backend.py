@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 from ._compat import Array, Layout, Namespace, Vector, array_namespace
@@ -25,6 +26,10 @@ def _fold(body: Callable[[T, Any], T], value: T, numbers: Sequence[float]) -> T:
     return reduce(body, numbers, value)
 
 
+def _split(stack: Array, counts: Sequence[int]) -> Vector:
+    return tuple(stack[start:stop, ...] for start, stop in pairwise(accumulate(counts, initial=0)))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Backend:
     """Optional hooks for `init`, `step`, `averaged` and the checkpoint functions.
@@ -37,7 +42,8 @@ class Backend:
             By default both sides are computed.
         fold: `fold(body, value, numbers)` does `value = body(value, x)` for each x. A traced
             loop compiles the body once.
-        sums: `sums(arrays)` sums each of several arrays of one shape, in one pass if it can.
+        sums: `sums(arrays)` sums each of some arrays of one shape, in one pass if it can.
+        split: `split(stack, counts)` cuts a stack of matrices into stacks of these lengths.
         compile: Applied, at each call, to the pure functions that hold a step's arithmetic.
             `advance` is the last thing that a step does, and the only one that makes new state.
         sum_across: Adds a scalar over the processes that hold shards of θ.
@@ -51,6 +57,7 @@ class Backend:
     cond: Callable[[Array, Callable[[], Any], Callable[[], Any]], Any] | None = None
     fold: Callable[[Callable[[Any, Any], Any], Any, Sequence[float]], Any] = _fold
     sums: Callable[[Vector], Vector] | None = None
+    split: Callable[[Array, Sequence[int]], Vector] = _split
     compile: Callable[[Callable[..., Any]], Callable[..., Any]] = _unchanged
     sum_across: Callable[[Array], Array] = _unchanged
     max_across: Callable[[Array], Array] = _unchanged
@@ -74,8 +81,7 @@ class Backend:
 
     def total(self, terms: Iterable[Array]) -> Array:
         """The sum of all entries of all terms, over all shards."""
-        first, *rest = (self.xp.sum(term) for term in terms)
-        return self.sum_across(sum(rest, first))
+        return self.totals((term,) for term in terms)[0]
 
     def totals(self, leaves: Iterable[Vector]) -> Vector:
         """Several totals at once. Each item holds one leaf's term of each."""

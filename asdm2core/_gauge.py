@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ._backend import Backend
-from ._compat import Array, Vector
+from ._compat import Array, Namespace, Vector
 from ._config import Config
 from ._scalars import at_least, at_most, choose, ratio
 from ._state import Gauge, State
@@ -15,13 +15,18 @@ TRACKED_PEAK = 400.0  # a tracked unit lets through no larger a squared norm tha
 
 
 class Admitted(NamedTuple):
-    g: Vector  # in the new unit, before clipping; 0 if the step is skipped
+    raw: Vector  # the gradient as it came
     norm2: Array
     gauge: Gauge
-    unit: Array  # the one that g is in
+    unit: Array  # the one that the step works in
     t: Array  # the steps taken before this one: 0 again after a restart
     live: Array  # whether this step changes anything
     skipped: Array
+
+    def gradient(self, xp: Namespace) -> Vector:
+        """In the new unit, before clipping; 0 if the step is skipped."""
+        shrink = 1 / self.unit
+        return tuple(xp.where(self.live, x * shrink, 0.0) for x in self.raw)
 
 
 def admit(
@@ -65,9 +70,8 @@ def admit(
         floor = float(xp.finfo(unit.dtype).smallest_normal)
         next_unit = at_least(xp, next_unit * xp.sqrt(drift), floor)
     peak = choose(xp, restart, norm2, at_least(xp, old.peak, norm2))
-    shrink = 1 / unit
     return Admitted(
-        g=tuple(xp.where(live, x * shrink, 0.0) for x in g),
+        raw=g,
         norm2=norm2,
         gauge=Gauge(next_unit, peak, outliers),
         unit=unit,

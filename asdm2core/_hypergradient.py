@@ -186,8 +186,9 @@ def _clipped(h_a: Vector, admitted: Admitted, clip: Any, backend: Backend) -> Ve
     if isinstance(clip, float):
         return h_a
     xp = backend.xp
-    along = choose(xp, clip < 1, ratio(xp, backend.dot(admitted.g, h_a), admitted.norm2, 0.0), 0.0)
-    return tuple(clip * (x - along * g) for x, g in zip(h_a, admitted.g, strict=True))
+    g = admitted.gradient(xp)
+    along = choose(xp, clip < 1, ratio(xp, backend.dot(g, h_a), admitted.norm2, 0.0), 0.0)
+    return tuple(clip * (x - along * y) for x, y in zip(h_a, g, strict=True))
 
 
 def _normalized(xp: Namespace, q: Array, mean_square: Array) -> Array:

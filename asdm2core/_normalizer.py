@@ -51,16 +51,20 @@ def normalize(
     admitted: Admitted, state: State, config: Config, plan: Plan, runs: Runs, backend: Backend
 ) -> Normalized:
     """Line 4: update s with this gradient, and apply it."""
-    xp, g, clip = backend.xp, admitted.g, 1.0
+    xp, clip = backend.xp, 1.0
     if config.clip_norm is not None:
         limit = config.clip_norm / admitted.unit
         clip = at_most(xp, ratio(xp, limit, xp.sqrt(admitted.norm2), 1.0), 1.0)
-        g = tuple(clip * x for x in g)
+
+    def gradient() -> Vector:
+        """A traced branch makes its own: what goes into one is stored whole on every step."""
+        g = admitted.gradient(xp)
+        return g if config.clip_norm is None else tuple(clip * x for x in g)
 
     old = state.factors
     seen, covariances = backend.branch(
         plan.observe,
-        lambda: observe(old, g, admitted.live, runs, backend),
+        lambda: observe(old, gradient(), admitted.live, runs, backend),
         lambda: (old.seen, old.covariances),
     )
     roots = backend.branch(
@@ -69,7 +73,7 @@ def normalize(
         lambda: old.roots,
     )
     s = Normalizer((), Factors(seen, covariances, roots), runs, config.eps, backend)
-    g = s.whiten(g)
+    g = s.whiten(gradient())
     w = xp.where(admitted.live, _past_weight(xp, admitted, config.rho), 1.0)
     if state.mean_square:
         pairs = zip(state.mean_square, g, strict=True)

@@ -87,10 +87,9 @@ def refreshed_roots(factors: Factors, live: Array, backend: Backend) -> Vector:
         new = _inverse_root(stack, damping, backend)
         # A block with no gradient yet, or an iteration that overflowed, keeps its old root.
         usable = live & xp.all(xp.isfinite(new), axis=(1, 2), keepdims=True)
-        new, start = xp.where(usable, new, old), 0
-        for i in members:
-            stop = start + roots[i].shape[0]
-            roots[i], start = new[start:stop, ...], stop
+        parts = backend.split(xp.where(usable, new, old), [roots[i].shape[0] for i in members])
+        for i, part in zip(members, parts, strict=True):
+            roots[i] = part
     return tuple(roots)
 
 
@@ -111,14 +110,15 @@ def _inverse_root(covariance: Array, damping: Array, backend: Backend) -> Array:
         correction = 1.5 * gain * eye - 0.5 * gain**3 * xp.matmul(z, y)
         return xp.matmul(y, correction), xp.matmul(correction, z)
 
-    _, z = backend.fold(iterate, (y, xp.zeros_like(y) + eye), _newton_schulz_gains(size))
+    gains = _newton_schulz_gains(size, max(100 * float(xp.finfo(y.dtype).eps), 1e-11))
+    _, z = backend.fold(iterate, (y, xp.zeros_like(y) + eye), gains)
     return z * xp.sqrt(size / total(xp.matmul(z, covariance) * z))
 
 
-def _newton_schulz_gains(size: int) -> list[float]:
+def _newton_schulz_gains(size: int, tolerance: float) -> list[float]:
     """Gains that take eigenvalues from anywhere between the damping and 1 to 1, fastest."""
     low, gains = math.sqrt(DAMPING / (size + 1)), []
-    while 1 - low > 1e-11:
+    while 1 - low > tolerance:
         # The best gain sends the top of the range almost to 0, where rounding would decide.
         assumed = max(low, 0.05)
         gain = math.sqrt(3 / (1 + assumed + assumed * assumed))

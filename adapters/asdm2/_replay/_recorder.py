@@ -8,7 +8,7 @@ import numpy as np
 
 from .._tuples import key_of, mapped
 from ._source import Writer
-from ._tracing import Kind, Node, Traced, node_of
+from ._tracing import Kind, Node, Tape, Traced, node_of
 
 _ARRAYS = np.ndarray, np.generic
 
@@ -29,11 +29,11 @@ class Recorder:
         return known
 
     def _record(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., Any]:
-        tape: list[Node] = []
+        tape = Tape()
 
         def stand_in(x: Any) -> Any:
             return Traced(tape, Node(Kind.INPUT, x.shape, x.dtype)) if isinstance(x, _ARRAYS) else x
 
         inputs = mapped(stand_in, args)
         result = function(*inputs)
-        return Writer().function(tape, *mapped(node_of, (inputs, result)))
+        return Writer().function(list(tape.nodes.values()), *mapped(node_of, (inputs, result)))

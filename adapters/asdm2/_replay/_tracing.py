@@ -48,15 +48,31 @@ def nodes_in(tree: tuple[Any, ...]) -> list[Node]:
     return [x for x in flattened(tree, []) if isinstance(x, Node)]
 
 
+class Tape:
+    """The operations of one trace, in order."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[Any, Node] = {}
+
+    def add(self, node: Node) -> Node:
+        """The node, or an earlier one that computes the same."""
+        operands = mapped(
+            lambda x: id(x) if isinstance(x, Node | np.ndarray) else repr(x), node.operands
+        )
+        unique = node.kind is Kind.INPUT or node.target
+        return self.nodes.setdefault(
+            node if unique else (node.template, node.dtype, operands), node
+        )
+
+
 class Traced:
-    """What the traced function gets in place of an array. It adds its node to the tape."""
+    """What the traced function gets in place of an array."""
 
     __array_ufunc__ = None  # NumPy then leaves mixed operations to the reflected methods
 
-    def __init__(self, tape: list[Node], node: Node) -> None:
-        self.tape, self.node, self.device = tape, node, "cpu"
+    def __init__(self, tape: Tape, node: Node) -> None:
+        self.tape, self.node, self.device = tape, tape.add(node), "cpu"
         self.shape, self.dtype, self.ndim = node.shape, node.dtype, len(node.shape)
-        tape.append(node)
 
     def __array_namespace__(self, api_version: Any = None) -> Any:
         return np
@@ -78,7 +94,7 @@ class Traced:
         if index is not ... or self.node.kind is not Kind.INPUT:
             raise TypeError("A recorded function may only overwrite the whole of an argument.")
         node = Node(Kind.MAP, self.shape, self.dtype, COPY, (node_of(value),), self.node)
-        self.tape.append(node)
+        self.tape.add(node)
 
     @property
     def mT(self) -> Any:

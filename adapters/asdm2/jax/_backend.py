@@ -13,9 +13,8 @@ from jax.custom_batching import custom_vmap
 from asdm2core import Backend
 
 from ._devices import gathered, resharded
+from ._sums import sums
 from ._trees import Leaves
-
-_LONGEST_SEQUENCE = 8192  # float32 terms that can be added one by one and keep four digits
 
 
 def backend_for(theta: Leaves) -> Backend:
@@ -23,7 +22,8 @@ def backend_for(theta: Leaves) -> Backend:
         xp=_Namespace(),
         cond=_cond,
         fold=_fold,
-        sums=_sums,
+        sums=sums,
+        split=_split,
         whole=lambda _, leaf: gathered(leaf),
         share=lambda i, leaf: resharded(leaf, theta[i]),
     )
@@ -52,6 +52,13 @@ class _Namespace:
         """Into shards at once, as the whole may not fit one device."""
         sharding = device if isinstance(device, jax.sharding.Sharding) else None
         return jnp.asarray(value, device=sharding, **options)
+
+    @staticmethod
+    def permute_dims(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+        """XLA on a CPU would fuse a transpose into each reader, and not vectorize odd rows."""
+        if axes == (0, 2, 1, 3) and 1 < x.shape[1] <= min(32, x.shape[2] // 2) and x.shape[3] % 8:
+            return jnp.stack(jnp.unstack(x, axis=1), axis=2)
+        return jnp.permute_dims(x, axes)
 
     def __getattr__(self, name: str) -> Any:
         function = getattr(jnp, name)
@@ -85,25 +92,13 @@ def _fold(body: Callable[[Any, Any], Any], value: Any, numbers: Sequence[float])
     return jax.lax.scan(lambda value, x: (body(value, x), None), value, steps)[0]
 
 
-def _sums(terms: Leaves) -> Leaves:
-    """One reduction for all terms. For separate ones, XLA on a CPU stores what they share.
-
-    It adds in sequence, so it goes an axis at a time, and leaves very long axes to `sum`.
-    """
-    first = terms[0]
-    simple = is_traced(terms) and jax.typeof(first).sharding.mesh.empty
-    if not (simple and 0 < max(first.shape, default=0) <= _LONGEST_SEQUENCE):
-        return tuple(map(jnp.sum, terms))
-    zeros = (np.zeros((), first.dtype),) * len(terms)
-    while terms[0].ndim:
-        rank = terms[0].ndim
-        axes = range(0 if terms[0].size <= _LONGEST_SEQUENCE else rank - 1, rank)
-        terms = jax.lax.reduce(tuple(terms), zeros, _add_each, axes)
-    return terms
-
-
-def _add_each(a: Leaves, b: Leaves) -> Leaves:
-    return tuple(map(jax.lax.add, a, b))
+def _split(stack: jax.Array, counts: Sequence[int]) -> Leaves:
+    """Gathers of one length share a kernel, whereas XLA compiles one for each slice."""
+    size = stack.shape[-1]
+    rows = np.split(np.arange(sum(counts) * size), np.cumsum(counts)[:-1] * size)
+    table = stack.reshape(-1, size).at
+    parts = (table[x].get(mode="promise_in_bounds", wrap_negative_indices=False) for x in rows)
+    return tuple(part.reshape(-1, size, size) for part in parts)
 
 
 def _cond(predicate: jax.Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:

@@ -1,0 +1,46 @@
+"""Sums of all entries, in the forms that XLA on a CPU runs fastest."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ._trees import Leaves
+
+_LONGEST_SEQUENCE = 8192  # float32 terms that can be added one by one and keep four digits
+_CACHED = 2**18  # entries
+
+
+def sums(terms: Leaves) -> Leaves:
+    """One reduction for all terms. For separate ones, XLA on a CPU stores what they share.
+
+    It adds in sequence, so it goes an axis at a time, and cuts a long one into equal runs.
+    """
+    first = terms[0]
+    if len(terms) == 1 or not (_is_simple(first) and first.size and first.ndim):
+        return tuple(map(_sum, terms))
+    zeros = (np.zeros((), first.dtype),) * len(terms)
+    if first.size <= _LONGEST_SEQUENCE:
+        return tuple(jax.lax.reduce(tuple(terms), zeros, _add_each, range(first.ndim)))
+    *rest, last = first.shape
+    run = next(n for n in range(min(last, _LONGEST_SEQUENCE), 0, -1) if last % n == 0)
+    if run == 1 < last:
+        return tuple(map(_sum, terms))
+    shape = first.shape if run == last else (*rest, last // run, run)
+    terms = tuple(x.reshape(shape) for x in terms)
+    return sums(jax.lax.reduce(terms, zeros, _add_each, [len(shape) - 1]))
+
+
+def _sum(term: jax.Array) -> jax.Array:
+    """XLA's tree of sums takes several times as long as a product, on a matrix in the cache."""
+    if _is_simple(term) and term.ndim > 1 and term.size <= _CACHED:
+        term = term @ jnp.ones(term.shape[-1], term.dtype)
+    return jnp.sum(term)
+
+
+def _add_each(a: Leaves, b: Leaves) -> Leaves:
+    return tuple(map(jax.lax.add, a, b))
+
+
+def _is_simple(x: jax.Array) -> bool:
+    """Whether an array is traced, and has no sharding in its type that a rewrite must respect."""
+    return isinstance(x, jax.core.Tracer) and bool(jax.typeof(x).sharding.mesh.empty)

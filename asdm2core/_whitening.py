@@ -65,9 +65,11 @@ def observe(
                 rows = _row_blocks(xp, part, run)
                 grams.append(xp.matmul(rows, rows.mT))
             if run.column_block:
-                columns = _column_blocks(xp, part, run)
-                gram = xp.matmul(columns.mT, columns)
-                grams.append(xp.reshape(gram, (-1, *gram.shape[2:])))
+                columns = _column_blocks(xp, part, run).mT
+                if run.tensors == 1:  # free in NumPy, and XLA then makes one copy and not two
+                    columns = xp.reshape(columns, columns.shape[1:])
+                gram = xp.matmul(columns, columns.mT)
+                grams.append(xp.reshape(gram, (-1, run.column_block, run.column_block)))
     # A float32 count stalls at 2^24, long after it has stopped mattering.
     seen = xp.where(live, factors.seen + 1, factors.seen)
     weight = xp.where(live, at_most(xp, factors.seen / (factors.seen + 1), MEMORY), 1.0)
@@ -110,15 +112,14 @@ def _inverse_root(covariance: Array, damping: Array, backend: Backend) -> Array:
         correction = 1.5 * gain * eye - 0.5 * gain**3 * xp.matmul(z, y)
         return xp.matmul(y, correction), xp.matmul(correction, z)
 
-    gains = _newton_schulz_gains(size, max(100 * float(xp.finfo(y.dtype).eps), 1e-11))
-    _, z = backend.fold(iterate, (y, xp.zeros_like(y) + eye), gains)
+    _, z = backend.fold(iterate, (y, xp.zeros_like(y) + eye), _newton_schulz_gains(size))
     return z * xp.sqrt(size / total(xp.matmul(z, covariance) * z))
 
 
-def _newton_schulz_gains(size: int, tolerance: float) -> list[float]:
+def _newton_schulz_gains(size: int) -> list[float]:
     """Gains that take eigenvalues from anywhere between the damping and 1 to 1, fastest."""
     low, gains = math.sqrt(DAMPING / (size + 1)), []
-    while 1 - low > tolerance:
+    while 1 - low > 1e-11:
         # The best gain sends the top of the range almost to 0, where rounding would decide.
         assumed = max(low, 0.05)
         gain = math.sqrt(3 / (1 + assumed + assumed * assumed))

@@ -204,9 +204,11 @@ class ArrayOptimizer:
 
     @property
     def _stepping_backend(self) -> core.Backend:
+        """A library may add hooks that speed a step up."""
         return self._backend
 
     def _multiplier(self, value: Any) -> Any:
+        """A multiplier as those hooks want it."""
         return value
 
     def _unpacked(self, buckets: Vector) -> Any:

@@ -28,7 +28,7 @@ class ASDM2(ArrayOptimizer):
     _library = "numpy"
     _array_types = (np.ndarray, np.generic)  # arithmetic on 0-d arrays gives scalars
     _to_host = np.array
-    _bucket_size = 2**17  # larger temporaries fall out of the processor's cache
+    _bucket_size = 2**20  # whitening a larger one falls out of the processor's cache
 
     @cached_property
     def _stepping_backend(self) -> Backend:

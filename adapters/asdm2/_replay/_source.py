@@ -9,10 +9,12 @@ import numpy as np
 from ._loops import homes_in, in_loops
 from ._tracing import Kind, Node, nodes_in
 
-CHUNK = 2**15  # entries; with fewer, Python's cost for each operation outweighs the cache's gain
+CHUNK = 2**16  # entries; with fewer, Python's cost for each operation outweighs the cache's gain
 
 
 class Writer:
+    """Names a tape's nodes and constants. Use it for one function."""
+
     def __init__(self) -> None:
         self._names: dict[Node, str] = {}
         self._constants: dict[str, Any] = {"np": np, "new": tuple.__new__}

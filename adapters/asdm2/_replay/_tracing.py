@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -111,7 +111,12 @@ def is_traced(*operands: Any) -> bool:
 
 def placeholder(x: Any) -> Any:
     """An array of a stand-in's shape and dtype that takes no memory."""
-    return np.broadcast_to(np.ones((), x.dtype), x.shape)[()] if isinstance(x, Traced) else x
+    return _ones(x.shape, x.dtype) if isinstance(x, Traced) else x
+
+
+@lru_cache(maxsize=256)
+def _ones(shape: Shape, dtype: Any) -> Any:
+    return np.broadcast_to(np.ones((), dtype), shape)[()]
 
 
 def note(kind: Kind, shape: Shape, dtype: Any, template: str, *operands: Any) -> Traced:

@@ -57,6 +57,9 @@ class Draws:
         ]
         numpy: Any = sys.modules.get("numpy.random")
         self._numpy = numpy and numpy.get_state(legacy=False)
+        if self._numpy and self._numpy["bit_generator"] == "MT19937":
+            # NumPy takes a list back twenty times faster than its own array.
+            self._numpy["state"]["key"] = self._numpy["state"]["key"].tolist()
 
     def restore(self) -> None:
         torch.set_rng_state(self._cpu)

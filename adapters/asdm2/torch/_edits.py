@@ -34,6 +34,8 @@ class Edits:
 def _comparison(view: Tensor, tensor: Tensor) -> Callable[[], Any]:
     """`torch.equal` is threaded but not vectorized: give it wide entries, or else ask NumPy."""
     a, b = view, tensor.detach()
+    if type(b) is not Tensor:
+        return partial(torch.equal, a, b)
     if all(
         x.is_contiguous() and x.nbytes % 8 == x.storage_offset() * x.itemsize % 8 == 0
         for x in (a, b)
@@ -42,7 +44,8 @@ def _comparison(view: Tensor, tensor: Tensor) -> Callable[[], Any]:
     threaded = torch.get_num_threads() > 2 and view.nbytes > _SMALL
     if threaded or torch.bfloat16 in (a.dtype, b.dtype) or "numpy" not in sys.modules:
         return partial(torch.equal, a, b)
-    first, second = a.numpy(), b.numpy()
+    # `Tensor.numpy` would forbid resizing the model's storage for good.
+    first, second = map(sys.modules["numpy"].from_dlpack, (a, b))
     if view.nbytes <= _SMALL:
         return lambda: first.tobytes() == second.tobytes()
     return lambda: (first == second).all()

@@ -93,9 +93,10 @@ def test_no_temporary_is_stored_whole_not_even_in_recording():
         return ()
 
     x, y = np.ones((2, 2**20), "float32")
+    recorder = Recorder()
     tracemalloc.start()
     try:
-        replayed(function, x, y)
+        recorder.replay(function, x, y)(x, y)
         assert tracemalloc.get_traced_memory()[1] < x.nbytes / 4
     finally:
         tracemalloc.stop()

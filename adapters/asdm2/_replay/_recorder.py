@@ -11,6 +11,7 @@ from ._source import Writer
 from ._tracing import Kind, Node, Tape, Traced, node_of
 
 _ARRAYS = np.ndarray, np.generic
+_LARGEST_BLOCK = 31 * 2**20  # bytes; glibc does not count blocks above 32 MB
 
 
 class Recorder:
@@ -19,6 +20,9 @@ class Recorder:
     def __init__(self, recording: AbstractContextManager[Any] | None = None) -> None:
         self._recording = recording or nullcontext()
         self._replays: dict[Any, Callable[..., Any]] = {}
+        # glibc returns free memory to the system once it has twice the largest block yet freed,
+        # and each step would then fault its temporaries in again. This block is never touched.
+        np.empty(_LARGEST_BLOCK, np.uint8)
 
     def replay(self, function: Callable[..., Any], *args: Any) -> Callable[..., Any]:
         """The function, for arguments that differ from these only in the values of their arrays."""

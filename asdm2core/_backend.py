@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from ._compat import Array, Layout, Namespace, Vector, array_namespace
 from ._scalars import choose
+from ._tensors import Sizes, repeat, sizes_in, sum_each
 
 T = TypeVar("T")
 
@@ -44,10 +45,12 @@ class Backend:
             loop compiles the body once.
         sums: `sums(arrays)` sums each of some arrays of one shape, in one pass if it can.
         split: `split(stack, counts)` cuts a stack of matrices into stacks of these lengths.
+        sum_each: `sum_each(xp, leaf, sizes)` sums each tensor of a packed leaf.
+        repeat: `repeat(xp, values, sizes)` fills a packed leaf with one value for each tensor.
         compile: Applied, at each call, to the pure functions that hold a step's arithmetic.
             `advance` is the last thing that a step does, and the only one that makes new state.
-        sum_across: Adds a scalar over the processes that hold shards of θ.
-        max_across: Takes its maximum over them.
+        sum_across: Adds a small array over the processes that hold shards of θ.
+        max_across: Takes the maximum of a scalar over them.
         whole: `whole(i, shard)` gathers leaf i, for the matrix normalizer.
         share: `share(i, leaf)` cuts this process's shard out of a whole leaf.
     """
@@ -58,6 +61,8 @@ class Backend:
     fold: Callable[[Callable[[Any, Any], Any], Any, Sequence[float]], Any] = _fold
     sums: Callable[[Vector], Vector] | None = None
     split: Callable[[Array, Sequence[int]], Vector] = _split
+    sum_each: Callable[[Namespace, Array, Sizes], Array] = sum_each
+    repeat: Callable[[Namespace, Array, Sizes], Array] = repeat
     compile: Callable[[Callable[..., Any]], Callable[..., Any]] = _unchanged
     sum_across: Callable[[Array], Array] = _unchanged
     max_across: Callable[[Array], Array] = _unchanged
@@ -85,9 +90,34 @@ class Backend:
 
     def totals(self, leaves: Iterable[Vector]) -> Vector:
         """Several totals at once. Each item holds one leaf's term of each."""
-        sums = self.sums or (lambda terms: tuple(self.xp.sum(term) for term in terms))
-        parts = [sums(terms) for terms in leaves]
+        parts = [self._sums(terms) for terms in leaves]
         return tuple(self.sum_across(sum(rest, first)) for first, *rest in zip(*parts, strict=True))
+
+    def by_tensor(self, leaves: Iterable[Vector]) -> Vector:
+        """Like `totals`, but each total is a vector with one entry for each tensor."""
+        xp, parts = self.xp, []
+        for terms, shapes in zip(leaves, self.layout, strict=True):
+            if len(shapes) == 1:
+                parts.append([xp.reshape(total, (1,)) for total in self._sums(terms)])
+            else:
+                parts.append([self.sum_each(xp, x, sizes_in(x, shapes)) for x in terms])
+        return tuple(self.sum_across(xp.concat(list(part))) for part in zip(*parts, strict=True))
+
+    def scaled(self, vector: Vector, factors: Array) -> Vector:
+        """Each tensor times its entry of `factors`."""
+        result, start = [], 0
+        for leaf, shapes in zip(vector, self.layout, strict=True):
+            stop = start + len(shapes)
+            if len(shapes) == 1:
+                factor = factors[start]
+            else:
+                factor = self.repeat(self.xp, factors[start:stop], sizes_in(leaf, shapes))
+            result.append(factor * leaf)
+            start = stop
+        return tuple(result)
+
+    def _sums(self, terms: Vector) -> Vector:
+        return self.sums(terms) if self.sums else tuple(self.xp.sum(term) for term in terms)
 
     def dot(self, a: Vector, b: Vector) -> Array:
         """The inner product. `vecdot` would lose digits on long float32 arrays in PyTorch."""
@@ -99,9 +129,12 @@ class Backend:
         peaks = [xp.max(xp.abs(x)) if math.prod(x.shape) else xp.sum(x) for x in a]
         return self.max_across(xp.max(xp.stack(peaks)))
 
+    def sizes(self) -> Sizes:
+        """The number of parameters in each tensor."""
+        return tuple(math.prod(shape) for shapes in self.layout for shape in shapes)
+
     def size(self) -> int:
-        """The number of parameters."""
-        return sum(math.prod(shape) for shapes in self.layout for shape in shapes)
+        return sum(self.sizes())
 
     def quiet(self) -> AbstractContextManager[Any]:
         """Silence floating-point warnings: an overflow is reported as a skipped step."""

@@ -12,7 +12,7 @@ from ._config import Config
 from ._scalars import rebuild
 from ._state import State, check_stages, init
 
-FORMAT = 1
+FORMAT = 2
 
 
 def export_state(state: State, config: Config) -> dict[str, Any]:
@@ -45,12 +45,14 @@ def import_state(
     Go on with that configuration, whatever `Config()` has since become. Anything that does not
     fit θ raises `ValueError`.
     """
-    _check_envelope(exported)
+    exported = current(exported)
     config, entries = Config(**exported["config"]), dict(exported["state"])
     backend = complete(backend, leaves_of(theta))
     xp, template = backend.xp, init(theta, config, backend=backend)
     if exported["frozen"]:
         template = template._replace(tuner=None)
+    if not config.balance:
+        entries.setdefault("shares", template.shares)
     # What rounding took from a narrow θ is zero in a state that was saved beside a wide one.
     for i, residual in enumerate(template.residual):
         if residual is not None:
@@ -73,24 +75,42 @@ def import_state(
 _MISFIT = "It is damaged or was saved for other parameters: load it into the model that it is from."
 
 
-def _check_envelope(exported: Any) -> None:
+def current(exported: Any) -> dict[str, Any]:
+    """A checkpoint in today's format, with its envelope checked."""
     if not isinstance(exported, Mapping) or "format" not in exported:
         raise ValueError("This is not an ASDM2 checkpoint. Pass the dict that export_state gave.")
-    if exported["format"] != FORMAT:
+    if exported["format"] not in (1, FORMAT):
         raise ValueError(
-            f"The checkpoint has format {exported['format']!r}, and this version reads format "
-            f"{FORMAT}. Upgrade asdm2."
+            f"The checkpoint has format {exported['format']!r}, and this version reads "
+            f"formats 1 to {FORMAT}. Upgrade asdm2."
         )
     if missing := {"config", "frozen", "state"} - set(exported):
         raise ValueError(f"The checkpoint is damaged: it has no {sorted(missing)}.")
     if not all(isinstance(exported[part], Mapping) for part in ("config", "state")):
         raise ValueError("The checkpoint is damaged: its config and its state must be dicts.")
+    if exported["format"] == 1:
+        exported = _from_format_1(exported)
     # A missing setting must not be filled in from a default that may have changed.
     if odd := set(exported["config"]) ^ {field.name for field in fields(Config)}:
         raise ValueError(
             f"The checkpoint's config lacks or adds the settings {sorted(odd)}. It is damaged, or "
             "from a newer version: upgrade asdm2."
         )
+    return dict(exported)
+
+
+def _from_format_1(exported: Mapping[str, Any]) -> dict[str, Any]:
+    """Its runs have one rate for all tensors. The means that it lacks get neutral values."""
+    config, state = exported["config"], exported["state"]
+    added = {"settings.trend": config.get("trend") if config.get("tuner") == "gap" else 0.0}
+    if "tuner.means.base2" in state:
+        added |= {"tuner.means.own2": state["tuner.means.base2"], "tuner.means.unrest": 1 / 30}
+    return {
+        **exported,
+        "format": 2,
+        "config": {**config, "balance": 0.0},
+        "state": {**state, **added},
+    }
 
 
 def _map_named(function: Callable[[str, Any], Any], tree: Any, path: str = "") -> Any:
@@ -105,7 +125,7 @@ def _map_named(function: Callable[[str, Any], Any], tree: Any, path: str = "") -
 
 
 def _is_scalar(name: str) -> bool:
-    return not name.rpartition(".")[2].isdigit()
+    return name != "shares" and not name.rpartition(".")[2].isdigit()
 
 
 def _number(xp: Namespace, value: Any) -> bool | int | float:

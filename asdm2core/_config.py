@@ -27,8 +27,9 @@ class Config:
 
     Attributes of the "gap" tuner:
         disagreement: How far g(θ) should differ from g(θ̄), as a ratio of squared norms, in a
-            model of up to 2,000 parameters. Larger ones are held to less.
-        trend: The share of θ̄'s own velocity that is added to each step.
+            model of up to 2,000 parameters. It scales a target that the readings move.
+        trend: The part of θ̄'s own velocity that is added to a step, at about step 500.
+        balance: How far the tensors' rates may part; 0 gives them all one rate.
         measure_every: Steps between measurements, after the first 200.
 
     Attributes of the "hypergradient" tuner:
@@ -46,11 +47,12 @@ class Config:
     block: int = 64
     nesterov: bool = True
     tuner: Literal["gap", "hypergradient"] = "gap"
-    rho: float = 0.975
+    rho: float = 0.9875
     eps: float = 1e-16
-    tracking: float = 0.08
-    disagreement: float = 0.45
-    trend: float = 0.6
+    tracking: float = 0.15
+    disagreement: float = 0.42
+    trend: float = 0.55
+    balance: float = 1.0
     measure_every: int = 17
     delta: float = 5e-4
     t0: int = 10
@@ -118,6 +120,7 @@ _RULES: dict[str, _Rule] = {
     "tracking": _FRACTION,
     "disagreement": _POSITIVE,
     "trend": _FRACTION,
+    "balance": (float, lambda x: 0 <= x <= 1, "a number from 0 to 1"),
     "measure_every": _COUNT,
     "t0": _COUNT,
     "lambda_min": _FRACTION,

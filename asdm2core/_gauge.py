@@ -10,7 +10,10 @@ from ._scalars import at_least, at_most, choose, ratio
 from ._state import Gauge, State
 
 SPIKE = 1e16  # a squared norm this far from the largest so far is an outlier
-PATIENCE = 3  # after this many in a row they are the new normal, and the run starts up again
+PATIENCE = 3  # after this many in a row they are the new normal, and the unit is chosen anew
+LONG_PATIENCE = 30  # the same for small gradients after the first steps: chance can bring a few
+YOUNG = 40  # steps; a later change of a tracked unit keeps what the run has learned
+NEGLIGIBLE = 1e-6  # a squared norm below this, in a tracked unit, is an outlier
 TRACKED_PEAK = 400.0  # a tracked unit lets through no larger a squared norm than this
 
 
@@ -48,15 +51,17 @@ def admit(
     norm2 = backend.total((x * shrink) ** 2 for x in g)
     fits = norm2 / SPIKE <= old.peak  # NaN fails
     begun, outlier, restart = state.t > 0, ~fits, False
+    if check is not False or config.tracking:
+        # If the unit came from an outlier, the later gradients are far too small instead.
+        dwarfed = begun & (norm2 < _negligible(old, config))
+        outlier = outlier | (dwarfed if config.tracking else dwarfed & (state.t <= config.t0))
     if check is not False:
         fits = xp.where(fresh, xp.isfinite(norm2), fits)
-        # If the very first gradient was the outlier, the later ones are far too small instead.
-        dwarfed = begun & (state.t <= config.t0) & (norm2 < _negligible(old, config))
-        begun, outlier = begun | fresh, ~fits | (dwarfed & ~fresh)
+        begun, outlier = begun | fresh, xp.where(fresh, ~fits, outlier)
     usable = fits & others_usable(unit, fresh)
     live = usable & begun
     if check is not False:
-        restart = live & fresh
+        restart = live & fresh & (state.t <= YOUNG) if config.tracking else live & fresh
         unit = xp.where(live, unit, old.unit)
     outliers = xp.where(outlier, old.outliers + 1, 0)
 
@@ -87,8 +92,6 @@ def _first_unit(g: Vector, state: State, config: Config, backend: Backend) -> tu
     largest = backend.largest(g)
     limits = xp.finfo(largest.dtype)
     informative = (largest >= float(limits.smallest_normal)) & xp.isfinite(largest)
-    lost = (old.outliers >= PATIENCE) & xp.isfinite(largest * largest)
-    fresh = informative & ((state.t == 0) | lost)
     if config.tracking:
         shrink = ratio(xp, 1.0, largest, 0.0)
         unit = largest * xp.sqrt(backend.total((x * shrink) ** 2 for x in g))
@@ -97,11 +100,14 @@ def _first_unit(g: Vector, state: State, config: Config, backend: Backend) -> tu
         unit = xp.where((largest < 1e-4) | (largest > 1e4), largest, 1.0)
     # The run of outliers may have ended: a gradient that fits the old unit needs no new one.
     size2 = (largest / old.unit) ** 2
-    misfit = (size2 * backend.size() / SPIKE > old.peak) | (size2 < _negligible(old, config))
-    fresh = fresh & ((state.t == 0) | misfit)
+    large, small = size2 * backend.size() / SPIKE > old.peak, size2 < _negligible(old, config)
+    if config.tracking:
+        small = small & ((state.t <= config.t0) | (old.outliers >= LONG_PATIENCE))
+    lost = (old.outliers >= PATIENCE) & xp.isfinite(largest * largest) & (large | small)
+    fresh = informative & ((state.t == 0) | lost)
     return xp.where(fresh, unit, old.unit), fresh
 
 
 def _negligible(gauge: Gauge, config: Config) -> Array:
-    """The squared norm below which a gradient is an outlier. A restart costs the default little."""
-    return gauge.peak / (1e6 if config.tracking else SPIKE)
+    """The squared norm below which a gradient is an outlier."""
+    return NEGLIGIBLE if config.tracking else gauge.peak / SPIKE

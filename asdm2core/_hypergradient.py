@@ -126,7 +126,8 @@ def adjust(
         mean_q_mu2=_mean(xp, w, tuner.mean_q_mu2, q_mu * q_mu),
         mean_g2=_mean(xp, w, tuner.mean_g2, g2),
     )
-    return Adjusted(Settings(beta, lam, gamma, -xp.expm1(-nu)), tuner, h_beta, h_lambda)
+    settings = Settings(beta, lam, gamma, -xp.expm1(-nu), state.settings.trend)
+    return Adjusted(settings, tuner, h_beta, h_lambda)
 
 
 def carry(
@@ -157,7 +158,7 @@ def _carried(
     old: Sensitivity, h: Vector, on_m: Vector, on_look_ahead: Vector, now: Settings, nesterov: bool
 ) -> Sensitivity:
     """(4)-(7), (9) and (10), given how x enters m and Nesterov's move λ m − β d directly."""
-    beta, lam, gamma, mu = now
+    beta, lam, gamma, mu, _ = now
     leaves = []
     for a, b, c, h_a, direct, ahead in zip(*old, h, on_m, on_look_ahead, strict=True):
         through_g = (beta * gamma) * h_a

@@ -102,6 +102,15 @@ class Drive(NamedTuple):
         distinct = {id(k): k for k in self.multiplier}.values()
         return xp.max(xp.stack([k + xp.zeros_like(like) for k in distinct]))
 
+    def relative(self, like: Array, backend: Backend) -> Any:
+        """Each tensor's multiplier, over the largest."""
+        xp = backend.xp
+        if len({k if isinstance(k, float) else id(k) for k in self.multiplier}) == 1:
+            return 1.0
+        pairs = zip(self.multiplier, backend.layout, strict=True)
+        each = xp.concat([xp.broadcast_to(k + xp.zeros_like(like), (len(s),)) for k, s in pairs])
+        return ratio(xp, each, xp.max(each), 0.0)
+
     def per_unit(self, unit: Array) -> "Drive":
         """The same, for an s g that is still in the gradient's unit."""
         decays = (x if isinstance(x, float) and x == 0 else x / unit for x in self.weight_decay)

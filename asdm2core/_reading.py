@@ -1,4 +1,4 @@
-"""The default's measurement: the gradients at θ and at θ̄ on one batch, reduced to five sums.
+"""The default's measurement: the gradients at θ and at θ̄ on one batch, reduced to a few sums.
 
 φ = θ − θ̄ is what the last window of steps would add to θ̄, so it stands in for the sensitivity
 to ln β. Along it the loss at θ̄ falls with slope A = −g(θ̄)·φ, and curves back up by
@@ -15,13 +15,16 @@ from ._state import State
 
 
 class Reading(NamedTuple):
-    """One measurement, in the gradient's unit."""
+    """One measurement, in the gradient's unit. Each field has one entry for each tensor."""
 
     progress: Array  # A
     curvature: Array  # B
     gap2: Array  # ‖g(θ) − g(θ̄)‖², each entry over its mean square
     base2: Array  # ‖g(θ̄)‖², likewise
+    own2: Array  # ‖g(θ)‖², likewise
     size2: Array  # both gradients' plain squares
+    phi2: Array
+    m2: Array
 
 
 def read(
@@ -33,16 +36,16 @@ def read(
         shrink = shrink * _clip(g, given, shrink, config, backend)
 
     def terms(i: int) -> Reading:
-        x, y, phi = g[i] * shrink, g_bar[i] * shrink, state.phi[i]
-        gap, squares = x - y, x * x + y * y
-        gap2, base2 = gap * gap, y * y
+        x, y, phi, m = g[i] * shrink, g_bar[i] * shrink, state.phi[i], state.m[i]
+        gap, base2, own2 = x - y, y * y, x * x
+        gap2, squares = gap * gap, own2 + base2
         if state.mean_square:
             # This batch is counted in, or an entry that was idle for long would outweigh the rest.
-            scale = mix(config.rho, state.mean_square[i], squares) + config.eps
-            gap2, base2 = gap2 / scale, base2 / scale
-        return Reading(-y * phi, gap * phi, gap2, base2, squares)
+            weight = 1 / (mix(config.rho, state.mean_square[i], squares) + config.eps)
+            gap2, base2, own2 = gap2 * weight, base2 * weight, own2 * weight
+        return Reading(-y * phi, gap * phi, gap2, base2, own2, squares, phi * phi, m * m)
 
-    return Reading(*backend.totals(terms(i) for i in range(len(g))))
+    return Reading(*backend.by_tensor(terms(i) for i in range(len(g))))
 
 
 def _clip(
@@ -63,9 +66,10 @@ def _clip(
 
 
 def no_reading(xp: Namespace, state: State) -> Reading:
-    return Reading(*(xp.zeros_like(state.gauge.unit) for _ in Reading._fields))
+    return Reading(*(xp.zeros_like(state.shares) for _ in Reading._fields))
 
 
 def usable(xp: Namespace, reading: Reading, fresh: Array) -> Array:
     """A reading from before a new unit was chosen may overflow; it is not used."""
-    return xp.isfinite(reading.size2) | (~xp.isnan(reading.size2) & fresh)
+    size2 = xp.sum(reading.size2)
+    return xp.isfinite(size2) | (~xp.isnan(size2) & fresh)

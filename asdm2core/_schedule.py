@@ -19,18 +19,18 @@ class Plan(NamedTuple):
 def plan_of(state: State, config: Config) -> Plan:
     n = state.calls + 1
     # The periods are odd, or measurements would lock on to one phase of an oscillating θ.
-    check = config.tuner != "gap" or _due(n, (20, 1), (200, 5), every=config.measure_every)
+    check = config.tuner != "gap" or _due(n, (8, 1), (41, 3), (200, 9), every=config.measure_every)
     starting = config.tuner == "hypergradient" and state.tuner is not None and state.starting
     if isinstance(n, int):
         # Zero gradients prolong start-up, so this asks the device once, after t0 calls.
         starting = starting is not False and (n <= config.t0 or bool(starting))
-    refresh = _due(n, (40, 5), (200, 20), (1020, 102), every=255)
+    refresh = _due(n, (10, 5), (40, 10), (200, 27), (1020, 102), every=255)
     whitens = bool(state.factors.roots)
     return Plan(
         check=check,
         measure=state.tuner is not None and check,
         starting=starting,
-        observe=whitens and check | refresh | _due(n, (200, 2), (1000, 5), every=10),
+        observe=whitens and check | refresh | _due(n, (20, 1), (200, 3), (1020, 6), every=12),
         refresh=whitens and refresh,
     )
 
@@ -43,7 +43,8 @@ def measures(state: State, config: Config) -> Any:
 def _due(n: Any, *early: tuple[int, int], every: int) -> Any:
     """Whether call n has a turn. Each early pair is a last call and the period until then."""
     due = n % every == 0
-    for last, period in early:
+    for last, period in reversed(early):
         # A traced count wraps to negative numbers after 2^31 calls.
-        due = due | ((n > 0) & (n <= last) & (n % period == 0))
+        within, beyond = (n > 0) & (n <= last), (n <= 0) | (n > last)
+        due = (within & (n % period == 0)) | (beyond & due)
     return due

@@ -39,6 +39,7 @@ class Settings(NamedTuple):
     momentum: Array
     discount: Array
     averaging: Array
+    trend: Array
 
 
 class Gauge(NamedTuple):
@@ -82,6 +83,8 @@ class Means(NamedTuple):
     b: Array
     gap2: Array
     base2: Array
+    own2: Array
+    unrest: Array  # how much the gradient's norm varies between batches, from 0 to 1
 
 
 class Gap(NamedTuple):
@@ -105,6 +108,7 @@ class State(NamedTuple):
     t: Array  # steps taken, for the running averages
     gauge: Gauge
     settings: Settings
+    shares: Array  # each tensor's rate, over the common one
     m: Vector
     phi: Vector  # θ − θ̄
     mean_square: Vector  # empty without a normalizer
@@ -156,7 +160,8 @@ def init(theta: Any, config: Config, *, backend: Backend | None = None) -> State
         t=counter(),
         # Until the first gradient sets the peak, none counts as a spike.
         gauge=Gauge(unit=scalar(1.0), peak=scalar(1e30), outliers=counter()),
-        settings=Settings(scalar(), scalar(0.5), scalar(1.0), scalar(0.99)),
+        settings=Settings(scalar(), scalar(0.5), scalar(1.0), scalar(0.99), scalar()),
+        shares=xp.ones((len(backend.sizes()),), dtype=dtype, device=place),
         m=zeros(),
         phi=zeros(),
         mean_square=() if config.normalizer == "none" else zeros(),

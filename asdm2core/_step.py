@@ -105,10 +105,9 @@ def advance(
     normalized = normalize(admitted, state, config, plan, runs, backend)
     if config.normalizer == "none" and not config.tracking:
         drive = drive.per_unit(admitted.unit)
-    d = drive(normalized.sg, point)
     live, strongest = admitted.live, drive.strongest(xp, admitted.unit)
 
-    settings = state.settings
+    settings, shares, sg = state.settings, state.shares, normalized.sg
     if isinstance(measured, _hypergradient.Products):
         assert isinstance(tuner, Hypergradients)
         adjusted = _hypergradient.adjust(
@@ -116,12 +115,15 @@ def advance(
         )
         settings = choose(xp, live, adjusted.settings, settings)
     elif config.tuner == "gap":
-        settings, tuner = backend.branch(
+        settings, shares, tuner = backend.branch(
             plan.check,
-            lambda: _gap.adjust(state, measured, admitted, strongest, config, backend),
-            lambda: (state.settings, state.tuner),
+            lambda: _gap.adjust(state, measured, admitted, drive, config, backend),
+            lambda: (state.settings, state.shares, state.tuner),
         )
+        if config.balance and shares.shape[0] > 1:
+            sg = backend.scaled(sg, shares)
 
+    d = drive(sg, point)
     point, m, phi = _move(point, state, d, settings, live, drive, config, backend)
     if isinstance(tuner, Hypergradients):
         carried = _hypergradient.carry(state, adjusted, d, m, normalized.w, config, backend)
@@ -132,6 +134,7 @@ def advance(
         t=admitted.t + xp.astype(live & (admitted.t < 2**31 - 1), admitted.t.dtype),
         gauge=admitted.gauge,
         settings=settings,
+        shares=shares,
         m=m,
         phi=phi,
         mean_square=normalized.s.mean_square,
@@ -157,18 +160,17 @@ def _move(
     beta = xp.where(live, now.step_size, 0.0)
     lam, mu = xp.where(live, now.momentum, 1.0), xp.where(live, now.averaging, 1.0)
     on = xp.astype(live, beta.dtype)
-    trend = on * _gap.trend(xp, now, config) if config.tuner == "gap" and config.trend else None
+    trend = on * _gap.pull(xp, now) if config.tuner == "gap" and config.trend else None
     leaves = []
     for x, m, phi, direction, k in zip(theta, state.m, state.phi, d, drive.multiplier, strict=True):
         push = beta * direction
-        if trend is not None:
-            # A multiplier above 1 must not make this feedback explode.
-            push = (
-                push
-                - (trend * (min(k, 1.0) if isinstance(k, float) else at_most(xp, k, 1.0))) * phi
-            )
         new_m = lam * m - push
         move = (on * lam) * new_m - push if config.nesterov else on * new_m
+        if trend is not None:
+            # A multiplier above 1 must not make this feedback explode.
+            move = (
+                move + trend * (min(k, 1.0) if isinstance(k, float) else at_most(xp, k, 1.0)) * phi
+            )
         leaves.append((x + move, new_m, mu * phi + move))
     new_theta, new_ms, new_phi = zip(*leaves, strict=True)
     return new_theta, new_ms, new_phi

@@ -15,7 +15,7 @@ from ._scalars import at_most, mix, ratio
 
 MEMORY = 0.96  # of the covariances, for each gradient that they see
 DAMPING = 5e-4  # added to their eigenvalues, whose mean is 1
-EARLY_DAMPING = 60.0  # added too, over the square of the number of gradients seen
+EARLY_DAMPING = 20.0  # added too, over the square of the number of gradients seen
 
 
 class Factors(NamedTuple):

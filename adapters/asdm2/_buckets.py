@@ -7,7 +7,7 @@ from typing import Any
 
 from asdm2core import Config, State, map_state, pack, pack_state, unpack, unpack_state
 from asdm2core._blocks import runs_of
-from asdm2core._compat import Array, Layout, Shape, Vector
+from asdm2core._compat import Array, Layout, Shape, Vector, array_namespace, device
 
 
 class Buckets:
@@ -60,8 +60,10 @@ def _reordered(state: State, config: Config, shapes: Sequence[Shape], order: lis
     """Leaves `order[0]`, `order[1]` and so on of a state whose leaves have `shapes`."""
     runs = runs_of(tuple((shape,) for shape in shapes), config)
     edges = [0, *accumulate(len(run.factor_shapes()) for (run,) in runs)]
+    xp = array_namespace(state.shares)
+    shares = xp.take(state.shares, xp.asarray(order, device=device(state.shares)))
     return map_state(
-        state,
+        state._replace(shares=shares),
         lambda leaves: tuple(leaves[i] for i in order),
         lambda stacks: stacks and tuple(x for i in order for x in stacks[edges[i] : edges[i + 1]]),
     )

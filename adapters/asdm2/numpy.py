@@ -17,7 +17,7 @@ from asdm2core import Backend
 
 from ._arrays import ArrayOptimizer
 from ._fit import History
-from ._replay import Namespace, Recorder
+from ._replay import Namespace, Recorder, repeat, sum_each
 
 __all__ = ["ASDM2", "History"]
 
@@ -38,7 +38,11 @@ class ASDM2(ArrayOptimizer):
             return recorder.replay(function, *args)(*args)
 
         return Backend(
-            xp=Namespace(), layout=self._buckets.layout, compile=lambda f: partial(replayed, f)
+            xp=Namespace(),
+            layout=self._buckets.layout,
+            sum_each=sum_each,
+            repeat=repeat,
+            compile=lambda f: partial(replayed, f),
         )
 
     def _multiplier(self, value: Any) -> Any:

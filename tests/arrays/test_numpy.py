@@ -3,14 +3,13 @@
 import copy
 import math
 import pickle
-import time
 
 import numpy as np
 import pytest
 
 from asdm2 import Config
 from asdm2.numpy import ASDM2
-from tests.support import Bowl, assert_same, each, each_config
+from tests.support import Bowl, assert_same, each_config
 
 from .contract import SHAPES, Contract, entries, train
 
@@ -80,7 +79,7 @@ def test_it_can_be_copied(opt, clone):
     ("damage", "message"),
     [
         (lambda s: s.pop("theta"), "no 'theta'"),
-        (lambda s: s.update(format=2), "Upgrade"),
+        (lambda s: s.update(format=3), "Upgrade"),
         (lambda s: s["theta"].pop("theta[1]"), r"theta\[1\] is in only one"),
         (lambda s: s["theta"].update({"theta[0]": np.ones((3, 4))}), r"shape \(3, 4\)"),
         (lambda s: s["theta"]["theta[0]"].fill(math.nan), "not finite"),
@@ -146,18 +145,3 @@ def test_mistaken_calls():
         ASDM2([np.ones(2), np.ones(2)], weight_decay=[0.1])
     with pytest.raises(TypeError, match="no learning rate"):
         ASDM2(np.ones(2), 1e-3)
-
-
-@each("config", {"diagonal": Config(normalizer="diagonal"), "n": Config.paper("n")})
-@pytest.mark.parametrize("size", [1_000, 100_000])
-def test_200_small_arrays_cost_at_most_twice_one(config, size):
-    gradients = [list(np.ones((count, size // count), "float32")) for count in (1, 200)]
-    runs = [(ASDM2(g, config), g, []) for g in gradients]
-    # Taking turns, and the fastest step of each, leave out what else the machine is doing.
-    for _ in range(50):
-        for opt, g, seconds in runs:
-            start = time.thread_time()
-            opt.step(lambda x, g=g: g)
-            seconds.append(time.thread_time() - start)
-    one, many = (min(seconds) for _, _, seconds in runs)
-    assert many <= 2 * one

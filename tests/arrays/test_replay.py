@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import asdm2core
-from asdm2._replay import Namespace, Recorder, _source
+from asdm2._replay import Namespace, Recorder, _source, repeat, sum_each
 from asdm2.numpy import ASDM2
 from tests.support import Bowl, assert_same, each_config
 
@@ -85,6 +85,38 @@ def test_a_schedule_records_nothing_anew(monkeypatch):
     for t in range(50):
         opt.step(lambda x: x - 1, multiplier=0.99**t)
     assert len(recorded) < 10
+
+
+@each_config
+def test_200_small_arrays_take_no_more_operations_than_two(config, monkeypatch):
+    def operations(count):
+        counts, write = [], _source.Writer.function
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                _source.Writer, "function", lambda *a: counts.append(len(a[1])) or write(*a)
+            )
+            g = list(np.ones((count, 400 // count), "float32"))
+            ASDM2(g, config).step(lambda x: g)
+        return sum(counts)
+
+    assert 0 < operations(200) <= operations(2)
+
+
+@pytest.mark.parametrize("chunk", [7, 300, 10_000])
+@pytest.mark.parametrize("sizes", [(3, 0, 1, 1, 9, 0), (0, 900, 250), (0, 0)])
+def test_sums_and_factors_by_tensor_cross_the_chunks(sizes, chunk, monkeypatch):
+    monkeypatch.setattr(_source, "CHUNK", chunk)
+    leaf, factors = np.arange(1.0, 1 + sum(sizes)), np.arange(2.0, 2 + len(sizes))
+    parts = np.split(leaf, np.cumsum(sizes)[:-1])
+    expected = [k * part.sum() for k, part in zip(factors, parts, strict=True)]
+
+    def scaled_sums(backend, leaf, factors):
+        return backend.by_tensor([backend.scaled((leaf,), factors)])[0]
+
+    plain = asdm2core.Backend(xp=np, layout=(tuple((n,) for n in sizes),))
+    hooked = replace(plain, xp=xp, sum_each=sum_each, repeat=repeat)
+    np.testing.assert_array_equal(scaled_sums(plain, leaf, factors), expected)
+    np.testing.assert_array_equal(replayed(scaled_sums, hooked, leaf, factors), expected)
 
 
 def test_no_temporary_is_stored_whole_not_even_in_recording():

@@ -42,7 +42,7 @@ def test_resuming_at_every_step_changes_nothing(config, dtype):
 def test_an_export_is_plain(config, dtype):
     problem = Bowl([(4, 3), (3,)], dtype)
     saved = export_state(Run.start(problem.start, config).train(problem, 3).state, config)
-    assert saved["format"] == 1
+    assert saved["format"] == 2
     assert saved["config"] == asdict(config)
     for name, value in saved["state"].items():
         assert type(value) in (bool, int, float) or (type(value) is np.ndarray and value.ndim), name
@@ -96,7 +96,7 @@ def test_other_parameters_are_refused(run, shapes):
     ("damage", "message"),
     [
         (lambda s: s.clear(), "not an ASDM2 checkpoint"),
-        (lambda s: s.update(format=2), "format 2.*Upgrade"),
+        (lambda s: s.update(format=3), "format 3.*Upgrade"),
         (lambda s: s.pop("state"), "damaged.*state"),
         (lambda s: s.update(state=None), "damaged"),
         (lambda s: s.update(config=None), "damaged"),
@@ -131,5 +131,13 @@ def test_a_checkpoint_of_format_1_opens_and_goes_on(name):
     stored = json.loads((ROOT / "tests/core/checkpoints/format-1.json").read_text("utf-8"))[name]
     theta = [np.array(x) for x in stored["theta"]]
     run = Run(theta, *import_state(stored["saved"], theta))
-    for got, key in (run.answer, "answer"), (run.train(Bowl(SHAPES), 10).answer, "later"):
-        assert_same(dict(enumerate(got)), dict(enumerate(stored[key])), tolerance=1e-9)
+    entries = export_state(run.state, run.config)["state"]
+    assert_same({key: entries[key] for key in stored["saved"]["state"]}, stored["saved"]["state"])
+    assert_same(dict(enumerate(run.answer)), dict(enumerate(stored["answer"])), tolerance=1e-9)
+    # The presets go on as they would have. The default goes on by today's rules.
+    later = run.train(Bowl(SHAPES), 500 if name == "default" else 10).answer
+    for got, expected in zip(later, stored["later"], strict=True):
+        if name == "default":
+            np.testing.assert_allclose(got, 1, atol=0.1)
+        else:
+            np.testing.assert_allclose(got, expected, rtol=1e-9)

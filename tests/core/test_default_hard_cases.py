@@ -65,7 +65,7 @@ def test_the_scale_of_the_loss_does_not_matter(scale):
 
 
 @each_dtype
-@pytest.mark.parametrize("scale", [1e-6, 1e6, 1e12])
+@pytest.mark.parametrize("scale", [1e-25, 1e-12, 1e-6, 1e6, 1e12])
 def test_the_loss_changes_scale_in_mid_run(dtype, scale):
     problem = Regression(dtype)
     run = started(problem).train(problem, 50)
@@ -79,6 +79,25 @@ def test_one_huge_batch(at, scale):
     problem = Regression("float32")
     run = started(problem).train(problem, at).train(problem, 1, scale).train(problem, 400)
     assert problem.error(run.answer) < 0.03
+
+
+@pytest.mark.parametrize("at", [300, 304, 309, 314])
+@pytest.mark.parametrize("length", [5, 20, 60])
+@pytest.mark.parametrize("scale", [1e6, 1e19])
+def test_a_burst_of_huge_batches_costs_nothing_that_was_learned(at, length, scale):
+    problem = Regression("float32")
+    run = started(problem).train(problem, at).train(problem, length, scale).train(problem, 300)
+    assert run.state.t > at
+    assert problem.error(run.answer) < 0.05
+    problem.move_target()
+    assert problem.error(run.train(problem, 500).answer) < 0.05
+
+
+def test_the_target_moves_after_a_long_noisy_run():
+    problem = Regression("float32", noise=1.0)
+    run = started(problem).train(problem, 5000)
+    problem.move_target()
+    assert problem.error(run.train(problem, 700).answer) < 0.3
 
 
 @pytest.mark.parametrize("size", [1e-6, 1e3])

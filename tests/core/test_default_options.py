@@ -66,6 +66,34 @@ def test_a_multiplier_of_zero_holds_its_array_still():
     np.testing.assert_array_equal(run.answer[1], problem.start[1])
 
 
+def far_and_near(steps, multiplier=1.0, **settings):
+    """Two arrays under equal noise: one has a long way to go, and the other none."""
+    rng, run = np.random.default_rng(0), Run.start([np.zeros(30), np.zeros(30)], Config(**settings))
+    for noise in rng.standard_normal((steps, 2, 30)):
+        run = run.step(
+            lambda theta, noise=noise: [(theta[0] - 1e3) / 1e3 + noise[0], theta[1] + noise[1]],
+            multiplier=multiplier,
+        )
+    return run
+
+
+def test_a_tensor_that_drifts_gets_more_of_the_rate():
+    balanced, plain = far_and_near(500), far_and_near(500, balance=0.0)
+    assert balanced.state.shares[0] > 10 * balanced.state.shares[1]
+    assert balanced.answer[0].mean() > 900
+    assert balanced.theta[1].std() < 0.5 * plain.theta[1].std()
+    np.testing.assert_array_equal(plain.state.shares, 1)
+
+
+def test_a_tensor_does_not_win_back_what_its_multiplier_took():
+    assert far_and_near(500, multiplier=[0.1, 1.0]).state.shares[0] < 1.3
+
+
+def test_the_cap_holds_for_each_tensor():
+    run = far_and_near(300, max_step_size=1e-2)
+    assert 0.99e-2 < run.info.step_size * run.state.shares.max() <= 1e-2
+
+
 def test_weight_decay_shrinks_what_has_no_gradient():
     problem = Regression()
     run = Run.start([problem.start, np.ones(2)], Config(weight_decay=0.1, trend=0.0))

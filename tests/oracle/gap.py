@@ -4,6 +4,8 @@ from math import exp, log, sqrt
 
 import numpy as np
 
+from .shares import balanced
+
 
 def clip(x, low, high):
     return min(max(x, low), high)
@@ -15,7 +17,8 @@ class Gap:
 
     def measures(self):
         n = self.run.calls
-        return n <= 20 or (n <= 200 and n % 5 == 0) or n % self.run.config.measure_every == 0
+        period = 1 if n <= 8 else 3 if n <= 41 else 9 if n <= 200 else self.run.config.measure_every
+        return n % period == 0
 
     def adjust(self, now):
         run, config = self.run, self.run.config
@@ -26,7 +29,7 @@ class Gap:
             self.rate = self.top_rate = 1e-5
             self.age, self.readings, self.top_unit = 0, 0, now.unit
             self.streak = 1.0
-            self.mean = dict.fromkeys(["a", "a2", "b", "gap", "base"], 0.0)
+            self.mean = dict.fromkeys(["a", "a2", "b", "gap", "base", "own", "unrest"], 0.0)
         else:
             self.steer(now, t, t - self.last)
         self.last = t
@@ -36,10 +39,20 @@ class Gap:
             run.events["rate capped"] += 1
             run.beta = config.max_step_size
             self.rate = run.beta / (1 - run.lam)
-        run.mu = self.age / (self.age + 8)
+        if config.max_step_size is not None:
+            run.events["share capped"] += (run.shares > config.max_step_size / run.beta).any()
+            run.shares = np.minimum(run.shares, config.max_step_size / run.beta)
+        run.mu = self.age / (self.age + 7)
+        odds = config.trend / (1 - config.trend) * (min(t, 20000) / 500 + 0.1) ** 0.35
+        self.trend = min(1 / (1 + exp(-0.75 * self.quadratic()) / odds), 0.9)
+
+    def quadratic(self):
+        mean = self.mean
+        bottom = mean["gap"] + 0.01 * mean["base"]
+        return clip((mean["own"] - mean["base"]) / bottom if bottom else 0, -0.5, 1.5) - 0.5
 
     def read(self, now):
-        """A, B and the two weighted squares, in the unit from before this step."""
+        """The reading, in the unit from before this step, and some of its terms."""
         config = self.run.config
         g, g_bar = (now.clip * x / now.unit_before for x in (now.raw, now.raw_bar))
         squares = g * g + g_bar * g_bar
@@ -47,31 +60,44 @@ class Gap:
         scale = self.rate * sqrt(max(squares.sum() / 8, 1))
         self.run.events["reading calmed"] += squares.sum() > 8
         a = -g_bar @ now.phi_before / scale
-        return {
+        gap, base = weight * (g - g_bar) ** 2, weight * g_bar**2
+        size = min(np.sum((now.raw / now.unit) ** 2), 400)
+        reading = {
             "a": a,
             "a2": a * a,
             "b": abs((g - g_bar) @ now.phi_before) / scale,
-            "gap": np.sum(weight * (g - g_bar) ** 2),
-            "base": np.sum(weight * g_bar**2),
+            "gap": gap.sum(),
+            "base": base.sum(),
+            "own": np.sum(weight * g**2),
+            "unrest": ((size - 1) / (size + 1)) ** 2,
         }
+        return reading, gap, base, squares.sum()
 
     def steer(self, now, t, steps):
         run, events = self.run, self.run.events
         self.age += steps
-        w = min(self.readings / (self.readings + 1), 0.9)
+        top = min(self.top_unit, max(self.top_unit * now.unit / now.unit_before, now.unit))
+        events["top rescaled"] += top < self.top_unit
+        self.top_unit = clip(run.unit, top * (1 - steps / (5 * t + 5000)), 2 * top)
+        new, gap, base, size = self.read(now)
+        if not 1e-12 < size < 1e12:
+            events["reading far from the unit"] += 1
+            return
+        w, before = min(self.readings / (self.readings + 1), 0.84), self.mean
         self.readings += 1
-        new, before = self.read(now), self.mean
         mean = self.mean = {x: w * before[x] + (1 - w) * new[x] for x in new}
 
         variance = max(mean["a2"] - 0.8 * mean["a"] ** 2, 0)
         b = max(mean["b"], new["b"])
-        sure = clip(mean["a"] - 1.5 * sqrt(variance * (1 - w) / (1 + w)), 0, max(new["a"], b))
+        sure = clip(mean["a"] - 1.6 * sqrt(variance * (1 - w) / (1 + w)), 0, max(new["a"], b))
         reach = min(sure / b, 100) if b > 0 else 100 * (sure > 0)
 
         age = self.age
         target = run.config.disagreement / max(run.theta.size / 2000, 1) ** 0.2
-        target *= (age / 1000 + 0.2) ** 0.13
-        target *= t / (t + 115) + t / (t + 50) * ((1 + reach / 0.3) ** 1.3 - 1)
+        target *= (age / 1000 + 0.2) ** 0.06 * exp(0.22 * self.quadratic())
+        unrest = max(mean["unrest"], 0.002)
+        target *= (30 * unrest) ** 0.3 / (1 + (unrest / 0.42) ** 4)
+        target *= t / (t + 40) + t / (t + 55) * ((1 + reach / 0.14) ** 1.4 - 1)
         wanted = target * mean["base"]
         typical = 2 * sqrt(wanted * max(before["gap"], 1e-4 * wanted))
         error = clip((target * new["base"] - new["gap"]) / typical, -6, 3) if typical else 0
@@ -80,28 +106,28 @@ class Gap:
             error = min(reach / 4, 0.5)
 
         self.streak = 0.7 * self.streak + 0.3 * clip(error, 0, 1)
-        change = min(3 * steps / (age + 2), 0.7) * error
+        pace = min(2 * steps / (age + 2), 0.7)
+        run.shares = balanced(run, now, gap, base, pace)
+        change = pace * error
         events["rise held back"] += change > 0.2 + 2 * self.streak**2
-        change = clip(change, -1, min(0.2 + 2 * self.streak**2, 0.7 * steps))
+        change = clip(change, -1, min(0.2 + 2 * self.streak**2, 0.8 * steps))
         events["rate falls"] += change < 0
         if change > 0:
             for x, power in ("a", 1), ("a2", 2), ("b", 1):
                 mean[x] *= exp(-power * change)
 
-        self.top_unit = clip(run.unit, self.top_unit * (1 - steps / (t + 1000)), 2 * self.top_unit)
         self.top_rate = max(self.top_rate, self.rate)
         self.rate = exp(log(self.rate) + change)
         strength = run.unit / (3e-5 * self.top_unit)
         if strength < 1:
-            events["gradients faded"] += self.rate > strength * self.top_rate
-            self.rate = min(self.rate, strength * self.top_rate)
+            events["gradients faded"] += self.rate > strength**2 * self.top_rate
+            self.rate = min(self.rate, strength**2 * self.top_rate)
         elif reach > 0.6 and new["a"] > 0.6 * new["b"] and age > 12:
             events["age cut"] += 1
-            self.age = max(age / min(1.2 + 0.4 * reach, 3), 12)
+            self.age = max(age / min(1.15 + 0.2 * reach, 3), 12)
 
-    def extra_push(self, now):
-        run = self.run
-        return run.config.trend * (1 - run.lam) * min(1 - run.mu, 0.05) * now.phi_before
+    def extra_move(self, now):
+        return self.trend * min(1 - self.run.mu, 0.03) * now.phi_before
 
     def carry(self, now):
         pass

@@ -111,7 +111,7 @@ class Hypergradient:
         self.run.events["q clipped"] += abs(ratio) > 10
         return max(-10.0, min(10.0, ratio))
 
-    def extra_push(self, now):
+    def extra_move(self, now):
         return 0.0
 
     def carry(self, now):

@@ -48,9 +48,9 @@ class Matrix(Diagonal):
 
     def update(self, g, w):
         n = self.run.calls
-        periods = (40, 5), (200, 20), (1020, 102), (n, 255)
-        refresh = any(n <= last and n % period == 0 for last, period in periods)
-        observe = n % 10 == 0 or n <= 1000 and n % 5 == 0 or n <= 200 and n % 2 == 0
+        refresh = n % (5 if n <= 10 else 10 if n <= 40 else 27 if n <= 200 else 102) == 0
+        observe = n % (1 if n <= 20 else 3 if n <= 200 else 6) == 0
+        assert n <= 1020, "later periods are not written out here"
         if observe or refresh or self.run.tuner.measures():
             keep = min(self.seen / (self.seen + 1), 0.96)
             self.seen += 1
@@ -59,7 +59,7 @@ class Matrix(Diagonal):
         for block in self.blocks if refresh else []:
             values, vectors = np.linalg.eigh(block.mean)
             values /= values.mean()
-            gains = (values + 5e-4 + 60 / self.seen**2) ** -0.5
+            gains = (values + 5e-4 + 20 / self.seen**2) ** -0.5
             gains /= np.sqrt(np.mean(gains * gains * values))
             block.root = vectors * gains @ vectors.T
         super().update(self.whiten(g), w)

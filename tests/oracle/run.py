@@ -13,7 +13,7 @@ from .normalizers import Bare, Diagonal, Matrix
 # A normalizer is made from the run. It has `update(g, w)`, and is called to apply s to a vector.
 NORMALIZERS = {"none": Bare, "diagonal": Diagonal, "matrix": Matrix}
 # A tuner is made from the run. `measures()` says whether this call measures, `adjust(now)` sets
-# the run's beta, lam, gamma and mu before the move, `extra_push(now)` adds to the momentum, and
+# the run's beta, lam, gamma and mu before the move, `extra_move(now)` adds to the move, and
 # `carry(now)` follows the move.
 TUNERS = {"hypergradient": Hypergradient, "gap": Gap}
 
@@ -28,6 +28,7 @@ class Run:
         self.theta_bar = self.theta.copy()
         self.m = np.zeros_like(self.theta)
         self.beta, self.lam, self.gamma, self.mu = 0.0, 0.5, 1.0, 0.99
+        self.shares = np.ones(len(theta))
         self.calls = 0  # skipped steps too
         self.t = 0  # steps taken since the start or the last restart
         self.unit, self.peak, self.outliers = 1.0, 0.0, 0
@@ -91,7 +92,9 @@ class Run:
         self.tuner.adjust(now)
 
         self.theta_bar = self.mu * self.theta_bar + (1 - self.mu) * self.theta  # (8)
-        push = self.tuner.extra_push(now) - self.beta * now.d
+        shares = np.repeat(self.shares, [x.size for x in self.split(sg)])
+        push = -self.beta * (shares * sg + decay * self.theta)
+        self.theta = self.theta + self.tuner.extra_move(now)
         self.m = self.lam * self.m + push  # (2)
         if config.nesterov:
             self.theta = self.theta + self.lam * self.m + push
@@ -112,22 +115,28 @@ class Run:
             self.outliers = 0
             return "wait"
         size = norm(g / self.unit) ** 2
-        negligible = 1e-6 if self.config.tracking else 1e-16
-        too_large, too_small = size > 1e16 * self.peak, size < negligible * self.peak
-        lost = self.outliers >= 3 and largest > 0 and (too_large or too_small)
+        tracking, early = self.config.tracking, self.t <= self.config.t0
+        too_large = size > 1e16 * self.peak
+        too_small = size < (1e-6 if tracking else 1e-16 * self.peak)
+        patience = 30 if too_small and tracking and not early else 3
+        lost = self.outliers >= patience and largest > 0 and (too_large or too_small)
         if may_restart and (self.t == 0 or lost):
             self.unit = 1.0 if 1e-4 <= largest <= 1e4 else largest
             if self.config.tracking:
                 self.unit = norm(g)
-            self.events["restart"] += self.t > 0
+            if tracking and self.t > 40:
+                self.events["unit replaced"] += 1
+            else:
+                self.events["restart"] += self.t > 0
+                self.t = 0
             self.events["new unit"] += self.unit != 1
-            self.t, self.peak, self.outliers = 0, norm(g / self.unit) ** 2, 0
+            self.peak, self.outliers = norm(g / self.unit) ** 2, 0
             return "step"
         if too_large:
             self.events["spike"] += 1
             self.outliers += 1
             return "skip"
-        self.outliers = self.outliers + 1 if too_small and self.t <= self.config.t0 else 0
+        self.outliers = self.outliers + 1 if too_small and (early or tracking) else 0
         self.peak = max(self.peak, min(size, 400) if self.config.tracking else size)
         return "step"
 

@@ -7,6 +7,7 @@ step's elementwise operations a chunk at a time, so that their temporaries stay 
 
 from ._namespace import Namespace
 from ._recorder import Recorder
+from ._segments import repeat, sum_each
 from ._tracing import matmul
 
-__all__ = ["Namespace", "Recorder", "matmul"]
+__all__ = ["Namespace", "Recorder", "matmul", "repeat", "sum_each"]

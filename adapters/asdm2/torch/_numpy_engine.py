@@ -14,7 +14,7 @@ from torch import Tensor
 
 from asdm2core import Backend, State, averaged
 
-from .._replay import Namespace, Recorder, matmul
+from .._replay import Namespace, Recorder, matmul, repeat, sum_each
 from .._tuples import flattened, mapped
 from ._engine import Engine
 from ._precision import full_precision
@@ -45,7 +45,11 @@ class NumpyEngine(Engine):
         super().__init__(None)
         self._recorder = Recorder(compiling)
         self.backend = Backend(
-            xp=_Namespace(), layout=weights.layout, compile=lambda f: partial(self._call, f)
+            xp=_Namespace(),
+            layout=weights.layout,
+            sum_each=sum_each,
+            repeat=repeat,
+            compile=lambda f: partial(self._call, f),
         )
 
     def array(self, tensor: Any) -> Any:

@@ -34,9 +34,10 @@ def save(run: Run) -> Saved:
     shared = export_state(unpack_state(state, config, weights.layout, **_local(run)), config)
     tensors = {}
     named = _names(weights.params, config)
-    for param, theta, names in zip(weights.params, run.theta.views, named, strict=True):
+    each = zip(weights.params, run.theta.views, shared["state"].pop("shares"), named, strict=True)
+    for param, theta, share, names in each:
         reached = torch.tensor(param not in unreached)
-        own = tensors[param] = {"theta": as_shard(theta, param), "reached": reached}
+        own = tensors[param] = {"theta": as_shard(theta, param), "reached": reached, "share": share}
         for name, exported, like_param in names:
             if (value := shared["state"].pop(exported, None)) is not None:
                 own[name] = as_shard(value, param) if like_param else value
@@ -48,6 +49,8 @@ def restore(run: Run, saved: Saved) -> None:
     weights, shared = run.weights, saved.shared
     tensors = save(run).tensors | saved.tensors
     entries = dict(shared["state"])
+    if all("share" in tensors[p] for p in weights.params):
+        entries["shares"] = [float(local(tensors[p]["share"])) for p in weights.params]
     named = _names(weights.params, run.config)
     for param, theta, names in zip(weights.params, run.theta.views, named, strict=True):
         own = tensors[param]

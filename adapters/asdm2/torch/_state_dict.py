@@ -1,12 +1,11 @@
 """A saved run in the form of an `Optimizer.state_dict`, and back."""
 
 import json
-from dataclasses import fields
 from typing import Any
 
 from torch import Tensor
 
-from asdm2core import Config
+from asdm2core._checkpoint import current
 
 from ._saving import Saved
 from ._weights import Groups
@@ -43,12 +42,7 @@ def read(state_dict: dict[str, Any], groups: Groups) -> tuple[Saved, dict[str, A
             f"{_MISFIT}"
         )
     first = dict(saved_groups[0])
-    shared = json.loads(first.pop(KEY))
-    if odd := set(shared["config"]) ^ {field.name for field in fields(Config)}:
-        raise ValueError(
-            f"The state_dict's config lacks or adds the settings {sorted(odd)}. It is damaged, or "
-            "from a newer version: upgrade asdm2."
-        )
+    shared = current(json.loads(first.pop(KEY)))
     state = state_dict["state"]
     tensors = {p: state[key] for key, p in _keyed(state_dict, groups).items() if key in state}
     if shared["state"]["calls"]:

@@ -1,6 +1,7 @@
 """What an adapter may tell the core about its framework, and the sums that go through it."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -45,6 +46,7 @@ class Backend:
             loop compiles the body once.
         sums: `sums(arrays)` sums each of some arrays of one shape, in one pass if it can.
         split: `split(stack, counts)` cuts a stack of matrices into stacks of these lengths.
+        entry: `entry(vector, i)` is `vector[i]`.
         sum_each: `sum_each(xp, leaf, sizes)` sums each tensor of a packed leaf.
         repeat: `repeat(xp, values, sizes)` fills a packed leaf with one value for each tensor.
         compile: Applied, at each call, to the pure functions that hold a step's arithmetic.
@@ -61,6 +63,7 @@ class Backend:
     fold: Callable[[Callable[[Any, Any], Any], Any, Sequence[float]], Any] = _fold
     sums: Callable[[Vector], Vector] | None = None
     split: Callable[[Array, Sequence[int]], Vector] = _split
+    entry: Callable[[Array, int], Array] = operator.getitem
     sum_each: Callable[[Namespace, Array, Sizes], Array] = sum_each
     repeat: Callable[[Namespace, Array, Sizes], Array] = repeat
     compile: Callable[[Callable[..., Any]], Callable[..., Any]] = _unchanged
@@ -109,7 +112,7 @@ class Backend:
         for leaf, shapes in zip(vector, self.layout, strict=True):
             stop = start + len(shapes)
             if len(shapes) == 1:
-                factor = factors[start]
+                factor = self.entry(factors, start)
             else:
                 factor = self.repeat(self.xp, factors[start:stop], sizes_in(leaf, shapes))
             result.append(factor * leaf)

@@ -24,6 +24,7 @@ def backend_for(theta: Leaves) -> Backend:
         fold=_fold,
         sums=sums,
         split=_split,
+        entry=_entry,
         whole=lambda _, leaf: gathered(leaf),
         share=lambda i, leaf: resharded(leaf, theta[i]),
     )
@@ -99,6 +100,12 @@ def _split(stack: jax.Array, counts: Sequence[int]) -> Leaves:
     table = stack.reshape(-1, size).at
     parts = (table[x].get(mode="promise_in_bounds", wrap_negative_indices=False) for x in rows)
     return tuple(part.reshape(-1, size, size) for part in parts)
+
+
+def _entry(vector: jax.Array, index: int) -> jax.Array:
+    """A gather again, of two entries because XLA would turn one of one into a slice."""
+    pair = np.array([index, index - 1]) % len(vector)
+    return vector.at[pair].get(mode="promise_in_bounds", wrap_negative_indices=False)[0]
 
 
 def _cond(predicate: jax.Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:

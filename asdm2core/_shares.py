@@ -7,6 +7,7 @@ from ._compat import Array, Namespace, device
 from ._config import Config
 from ._reading import Reading
 from ._scalars import at_least, at_most, between
+from ._tensors import stacks
 
 WIDEST = 2.5  # of ln share, either way
 
@@ -21,7 +22,9 @@ def balanced(
     """
     xp = backend.xp
     read = (reading.base2 > 0) & (reading.gap2 > 0) & (reading.phi2 > 0) & (reading.m2 > 0)
-    roots = xp.asarray([n**0.5 for n in backend.sizes()], dtype=shares.dtype, device=device(shares))
+    # Filled on the device: a CUDA graph cannot copy from the host.
+    on = {"dtype": shares.dtype, "device": device(shares)}
+    roots = xp.concat([xp.full((n,), size**0.5, **on) for n, size in stacks(backend.sizes())])
     weights = xp.where(read, say * roots, 0.0)
     weights = weights / at_least(xp, xp.sum(weights), 1e-30)
 

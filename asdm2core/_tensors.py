@@ -25,7 +25,7 @@ def sizes_in(leaf: Array, shapes: tuple[Shape, ...]) -> Sizes:
 def sum_each(xp: Namespace, leaf: Array, sizes: Sizes) -> Array:
     """The sum over each tensor."""
     sums, start = [], 0
-    for count, size in _stacks(sizes):
+    for count, size in stacks(sizes):
         stop = start + count * size
         sums.append(xp.sum(xp.reshape(leaf[start:stop], (count, size)), axis=1))
         start = stop
@@ -35,12 +35,13 @@ def sum_each(xp: Namespace, leaf: Array, sizes: Sizes) -> Array:
 def repeat(xp: Namespace, values: Array, sizes: Sizes) -> Array:
     """Each tensor's value, for each of its entries. `xp.repeat` may wait for the device."""
     parts, start = [], 0
-    for count, size in _stacks(sizes):
+    for count, size in stacks(sizes):
         column = xp.reshape(values[start : start + count], (count, 1))
         parts.append(xp.broadcast_to(column, (count, size)))
         start += count
     return xp.concat(parts, axis=None)
 
 
-def _stacks(sizes: Sizes) -> Iterator[tuple[int, int]]:
+def stacks(sizes: Sizes) -> Iterator[tuple[int, int]]:
+    """The count and the size of each group of equal neighbours."""
     return ((len(list(group)), size) for size, group in groupby(sizes))

@@ -62,7 +62,8 @@ CASES = {
     "default_late_start": problem(Config(), "square", [(4,)], scales={1: 0, 21: 1}, steps=60),
     "default_loss_grows": problem(Config(), "square", [(4,)], scales={30: 10}, steps=80),
     "default_loss_shrinks": problem(Config(), "square", [(4,)], scales={18: 0.01}, steps=80),
-    "default_dead_layer": problem(Config(normalizer="diagonal"), "network", MATRICES, start=0.0),
+    "default_dead_layer": problem(Config(normalizer="diagonal"), "network", MATRICES)
+    | {"theta": [np.zeros(shape).tolist() for shape in MATRICES[:3]] + [[0.5, -1.0]]},
     "default_kinks": problem(Config(), "absolute", [(3, 2)], start=4.0, steps=60),
     "b_plain": problem(paper("b"), "network", MATRICES),
     "n_plain": problem(paper("n"), "network", FOLDED),

@@ -104,7 +104,8 @@ def _from_format_1(exported: Mapping[str, Any]) -> dict[str, Any]:
     config, state = exported["config"], exported["state"]
     added = {"settings.trend": config.get("trend") if config.get("tuner") == "gap" else 0.0}
     if "tuner.means.base2" in state:
-        added |= {"tuner.means.own2": state["tuner.means.base2"], "tuner.means.unrest": 1 / 30}
+        means = {"own2": state["tuner.means.base2"], "unrest": 1 / 30, "log_passed": 0.0}
+        added |= {f"tuner.means.{name}": value for name, value in means.items()}
     return {
         **exported,
         "format": 2,

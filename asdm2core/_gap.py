@@ -116,8 +116,13 @@ def _steered(
     # Neither a rate of long ago nor one batch with a huge gradient may fill the means.
     scale = xp.exp(old.log_rate) * xp.sqrt(at_least(xp, total.size2 / 8, 1.0))
     a, b = multiplier * total.progress / scale, xp.abs(total.curvature) / scale
-    unrest = ((admitted.norm2 - 1) / (admitted.norm2 + 1)) ** 2
-    now = Means(a, a * a, b, total.gap2, total.base2, total.own2, unrest)
+    # A caller's clip evens out the norm, whose variation then shows in how hard the clip acts.
+    surprise = between(xp, xp.log(total.passed) - old.means.log_passed, -2.0, 2.0)
+    norm2 = admitted.norm2 * xp.exp(-2 * surprise)
+    unrest = ((norm2 - 1) / (norm2 + 1)) ** 2
+    now = Means(
+        a, a * a, b, total.gap2, total.base2, total.own2, unrest, old.means.log_passed + surprise
+    )
     means = Means(*(mix(w, past, x) for past, x in zip(old.means, now, strict=True)))
 
     reach = _reach(xp, now, means, w)

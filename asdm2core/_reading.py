@@ -15,7 +15,7 @@ from ._state import State
 
 
 class Reading(NamedTuple):
-    """One measurement, in the gradient's unit. Each field has one entry for each tensor."""
+    """One measurement, in the gradient's unit. Each sum has one entry for each tensor."""
 
     progress: Array  # A
     curvature: Array  # B
@@ -25,17 +25,19 @@ class Reading(NamedTuple):
     size2: Array  # both gradients' plain squares
     phi2: Array
     m2: Array
+    passed: Array  # a scalar: how much of g's length the caller's own clip has left
 
 
 def read(
     g: Vector, g_bar: Vector, given: Vector | None, state: State, config: Config, backend: Backend
 ) -> Reading:
     """`given` is the gradient to step along, if the caller has made it from `g`."""
-    shrink = 1 / state.gauge.unit
+    shrink, passed = 1 / state.gauge.unit, backend.xp.ones_like(state.gauge.unit)
     if given is not None or config.clip_norm is not None:
-        shrink = shrink * _clip(g, given, shrink, config, backend)
+        passed, seen = _clips(g, given, shrink, config, backend)
+        shrink = shrink * seen
 
-    def terms(i: int) -> Reading:
+    def terms(i: int) -> Vector:
         x, y, phi, m = g[i] * shrink, g_bar[i] * shrink, state.phi[i], state.m[i]
         gap, base2, own2 = x - y, y * y, x * x
         gap2, squares = gap * gap, own2 + base2
@@ -43,30 +45,31 @@ def read(
             # This batch is counted in, or an entry that was idle for long would outweigh the rest.
             weight = 1 / (mix(config.rho, state.mean_square[i], squares) + config.eps)
             gap2, base2, own2 = gap2 * weight, base2 * weight, own2 * weight
-        return Reading(-y * phi, gap * phi, gap2, base2, own2, squares, phi * phi, m * m)
+        return -y * phi, gap * phi, gap2, base2, own2, squares, phi * phi, m * m
 
-    return Reading(*backend.by_tensor(terms(i) for i in range(len(g))))
+    return Reading._make((*backend.by_tensor(map(terms, range(len(g)))), passed))
 
 
-def _clip(
+def _clips(
     g: Vector, given: Vector | None, shrink: Array, config: Config, backend: Backend
-) -> Array:
-    """How much shorter than g the gradient is that the normalizer sees.
+) -> tuple[Array, Array]:
+    """The lengths of the caller's gradient and of the one that the normalizer sees, over g's.
 
     Against mean squares of clipped gradients, unclipped ones would all look like outliers.
     """
     xp = backend.xp
     pairs = zip(g, g if given is None else given, strict=True)
     squares = backend.totals(((x * shrink) ** 2, (y * shrink) ** 2) for x, y in pairs)
-    own, seen = (xp.sqrt(total) for total in squares)
-    if config.clip_norm is not None:
-        seen = at_most(xp, seen, config.clip_norm * shrink)
+    own, passed = (xp.sqrt(total) for total in squares)
+    seen = passed if config.clip_norm is None else at_most(xp, passed, config.clip_norm * shrink)
     # An overflow must stay visible.
-    return xp.where(xp.isfinite(own + seen), ratio(xp, seen, own, 1.0), 1.0)
+    own = xp.where(xp.isfinite(own + seen), own, 0.0)
+    return ratio(xp, passed, own, 1.0), ratio(xp, seen, own, 1.0)
 
 
 def no_reading(xp: Namespace, state: State) -> Reading:
-    return Reading(*(xp.zeros_like(state.shares) for _ in Reading._fields))
+    zeros = Reading(*(xp.zeros_like(state.shares) for _ in Reading._fields))
+    return zeros._replace(passed=xp.ones_like(state.gauge.unit))
 
 
 def usable(xp: Namespace, reading: Reading, fresh: Array) -> Array:

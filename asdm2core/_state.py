@@ -85,6 +85,7 @@ class Means(NamedTuple):
     base2: Array
     own2: Array
     unrest: Array  # how much the gradient's norm varies between batches, from 0 to 1
+    log_passed: Array
 
 
 class Gap(NamedTuple):

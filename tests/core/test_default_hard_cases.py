@@ -125,6 +125,16 @@ def test_a_callers_own_clip_acts_like_the_configs():
     np.testing.assert_allclose(outside.answer, inside.answer, rtol=1e-6)
 
 
+def test_a_callers_clip_on_every_step_does_not_hide_the_unrest():
+    problem = Classifier(noisy=0.3)
+    free, clipped = started(problem).train(problem, 300), started(problem)
+    for t in range(300):
+        g = problem.grad(t)(clipped.theta)
+        norm = np.sqrt(sum((x * x).sum() for x in g))
+        clipped = clipped.step(problem.grad(t), gradient=[1e-4 * x / norm for x in g])
+    assert 0.3 < clipped.state.tuner.means.unrest / free.state.tuner.means.unrest < 3
+
+
 def test_a_change_of_task():
     problem = Classifier()
     run = started(problem).train(problem, 2000)

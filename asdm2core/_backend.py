@@ -96,7 +96,7 @@ class Backend:
         parts = [self._sums(terms) for terms in leaves]
         return tuple(self.sum_across(sum(rest, first)) for first, *rest in zip(*parts, strict=True))
 
-    def by_tensor(self, leaves: Iterable[Vector]) -> Vector:
+    def by_tensor(self, leaves: Iterable[Iterable[Array]]) -> Vector:
         """Like `totals`, but each total is a vector with one entry for each tensor."""
         xp, parts = self.xp, []
         for terms, shapes in zip(leaves, self.layout, strict=True):
@@ -119,8 +119,8 @@ class Backend:
             start = stop
         return tuple(result)
 
-    def _sums(self, terms: Vector) -> Vector:
-        return self.sums(terms) if self.sums else tuple(self.xp.sum(term) for term in terms)
+    def _sums(self, terms: Iterable[Array]) -> Vector:
+        return self.sums(tuple(terms)) if self.sums else tuple(map(self.xp.sum, terms))
 
     def dot(self, a: Vector, b: Vector) -> Array:
         """The inner product. `vecdot` would lose digits on long float32 arrays in PyTorch."""

@@ -5,6 +5,7 @@ to ln β. Along it the loss at θ̄ falls with slope A = −g(θ̄)·φ, and cur
 B = (g(θ) − g(θ̄))·φ.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ._backend import Backend
@@ -37,15 +38,21 @@ def read(
         passed, seen = _clips(g, given, shrink, config, backend)
         shrink = shrink * seen
 
-    def terms(i: int) -> Vector:
+    def terms(i: int) -> Iterator[Array]:
+        """One at a time, so that an eager backend frees each before it makes the next."""
         x, y, phi, m = g[i] * shrink, g_bar[i] * shrink, state.phi[i], state.m[i]
-        gap, base2, own2 = x - y, y * y, x * x
-        gap2, squares = gap * gap, own2 + base2
+        yield -y * phi
+        yield (x - y) * phi
+        weight = 1.0
         if state.mean_square:
             # This batch is counted in, or an entry that was idle for long would outweigh the rest.
-            weight = 1 / (mix(config.rho, state.mean_square[i], squares) + config.eps)
-            gap2, base2, own2 = gap2 * weight, base2 * weight, own2 * weight
-        return -y * phi, gap * phi, gap2, base2, own2, squares, phi * phi, m * m
+            weight = 1 / (mix(config.rho, state.mean_square[i], x * x + y * y) + config.eps)
+        yield (x - y) ** 2 * weight
+        yield y * y * weight
+        yield x * x * weight
+        yield x * x + y * y
+        yield phi * phi
+        yield m * m
 
     return Reading._make((*backend.by_tensor(map(terms, range(len(g)))), passed))
 

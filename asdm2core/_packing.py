@@ -6,12 +6,12 @@ of one shape are whitened as a stack, so it pays to sort tensors by shape.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from itertools import groupby, islice
+from itertools import islice
 from typing import Any
 
+from . import _tensors
 from ._blocks import runs_of
-from ._compat import Array, Layout, Shape, Vector, array_namespace
+from ._compat import Array, Layout, Vector, array_namespace
 from ._config import Config
 from ._state import Hypergradients, Sensitivity, State
 
@@ -27,7 +27,7 @@ def unpack(leaves: Sequence[Array], layout: Layout) -> Vector:
     xp, tensors = array_namespace(leaves[0]), []
     for leaf, shapes in zip(leaves, layout, strict=True):
         flat, start = xp.reshape(leaf, (-1,)), 0
-        for shape, count in _repeats(tuple(shapes)):
+        for count, shape in _tensors.stacks(tuple(shapes)):
             stop = start + count * math.prod(shape)
             if count > 8 and shape:  # one call for many; NumPy would unstack 0-d into scalars
                 tensors += xp.unstack(xp.reshape(flat[start:stop], (count, *shape)))
@@ -37,11 +37,6 @@ def unpack(leaves: Sequence[Array], layout: Layout) -> Vector:
                 tensors += [xp.reshape(cut, shape) for cut in cuts]
             start = stop
     return tuple(tensors)
-
-
-@lru_cache(maxsize=256)
-def _repeats(shapes: tuple[Shape, ...]) -> list[tuple[Shape, int]]:
-    return [(shape, len(list(group))) for shape, group in groupby(shapes)]
 
 
 def unpack_state(state: State, config: Config, layout: Layout, shards: Layout = ()) -> State:

@@ -22,7 +22,7 @@ def balanced(
     """
     xp = backend.xp
     read = (reading.base2 > 0) & (reading.gap2 > 0) & (reading.phi2 > 0) & (reading.m2 > 0)
-    # Filled on the device: a CUDA graph cannot copy from the host.
+    # Filled on the device: a captured step cannot copy from the host.
     on = {"dtype": shares.dtype, "device": device(shares)}
     roots = xp.concat([xp.full((n,), size**0.5, **on) for n, size in stacks(backend.sizes())])
     weights = xp.where(read, say * roots, 0.0)

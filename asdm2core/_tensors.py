@@ -1,8 +1,9 @@
 """Between flat leaves and one number for each of the tensors that lie end to end in them."""
 
 import math
-from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby
+from typing import Any
 
 from ._compat import Array, Namespace, Shape
 
@@ -42,6 +43,7 @@ def repeat(xp: Namespace, values: Array, sizes: Sizes) -> Array:
     return xp.concat(parts, axis=None)
 
 
-def stacks(sizes: Sizes) -> Iterator[tuple[int, int]]:
-    """The count and the size of each group of equal neighbours."""
-    return ((len(list(group)), size) for size, group in groupby(sizes))
+@lru_cache(maxsize=256)
+def stacks(items: tuple[Any, ...]) -> tuple[tuple[int, Any], ...]:
+    """The count and the size, or shape, of each group of equal neighbours."""
+    return tuple((len(list(group)), item) for item, group in groupby(items))

@@ -66,7 +66,9 @@ def observe(
                 grams.append(xp.matmul(rows, rows.mT))
             if run.column_block:
                 columns = _column_blocks(xp, part, run).mT
-                if run.tensors == 1:  # free in NumPy, and XLA then makes one copy and not two
+                if (
+                    run.tensors == 1
+                ):  # a view when eager, and one copy in place of two when compiled
                     columns = xp.reshape(columns, columns.shape[1:])
                 gram = xp.matmul(columns, columns.mT)
                 grams.append(xp.reshape(gram, (-1, run.column_block, run.column_block)))

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from asdm2core._scalars import rebuild
+
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same tuples and named tuples, with `function` applied to all else."""
     if not isinstance(tree, tuple):
         return function(tree)
-    items = [mapped(function, item) for item in tree]
-    return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
+    return rebuild(tree, [mapped(function, item) for item in tree])
 
 
 def flattened(tree: Any, into: list[Any]) -> list[Any]:

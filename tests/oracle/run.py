@@ -128,9 +128,9 @@ class Run:
                 self.events["unit replaced"] += 1
             else:
                 self.events["restart"] += self.t > 0
-                self.t = 0
+                self.t, self.peak = 0, 0.0
             self.events["new unit"] += self.unit != 1
-            self.peak, self.outliers = norm(g / self.unit) ** 2, 0
+            self.peak, self.outliers = max(self.peak, norm(g / self.unit) ** 2), 0
             return "step"
         if too_large:
             self.events["spike"] += 1

@@ -28,6 +28,10 @@ def _fold(body: Callable[[T, Any], T], value: T, numbers: Sequence[float]) -> T:
     return reduce(body, numbers, value)
 
 
+def _add(scalars: Vector) -> Array:
+    return reduce(operator.add, scalars)
+
+
 def _split(stack: Array, counts: Sequence[int]) -> Vector:
     return tuple(stack[start:stop, ...] for start, stop in pairwise(accumulate(counts, initial=0)))
 
@@ -40,11 +44,12 @@ class Backend:
         xp: The array namespace. By default that of θ.
         layout: For each leaf, the shapes of the tensors that lie end to end in it (see `pack`).
             By default each leaf is one tensor. With shards, it describes the whole leaves.
-        cond: `cond(predicate, if_true, if_false)` for a traced predicate, like `jax.lax.cond`.
+        cond: `cond(predicate, if_true, if_false)` for a traced predicate.
             By default both sides are computed.
         fold: `fold(body, value, numbers)` does `value = body(value, x)` for each x. A traced
             loop compiles the body once.
         sums: `sums(arrays)` sums each of some arrays of one shape, in one pass if it can.
+        add: `add(scalars)` adds up the leaves' parts of a sum.
         split: `split(stack, counts)` cuts a stack of matrices into stacks of these lengths.
         entry: `entry(vector, i)` is `vector[i]`.
         sum_each: `sum_each(xp, leaf, sizes)` sums each tensor of a packed leaf.
@@ -62,6 +67,7 @@ class Backend:
     cond: Callable[[Array, Callable[[], Any], Callable[[], Any]], Any] | None = None
     fold: Callable[[Callable[[Any, Any], Any], Any, Sequence[float]], Any] = _fold
     sums: Callable[[Vector], Vector] | None = None
+    add: Callable[[Vector], Array] = _add
     split: Callable[[Array, Sequence[int]], Vector] = _split
     entry: Callable[[Array, int], Array] = operator.getitem
     sum_each: Callable[[Namespace, Array, Sizes], Array] = sum_each
@@ -93,8 +99,8 @@ class Backend:
 
     def totals(self, leaves: Iterable[Vector]) -> Vector:
         """Several totals at once. Each item holds one leaf's term of each."""
-        parts = [self._sums(terms) for terms in leaves]
-        return tuple(self.sum_across(sum(rest, first)) for first, *rest in zip(*parts, strict=True))
+        columns = zip(*map(self._sums, leaves), strict=True)
+        return tuple(self.sum_across(self.add(column)) for column in columns)
 
     def by_tensor(self, leaves: Iterable[Iterable[Array]]) -> Vector:
         """Like `totals`, but each total is a vector with one entry for each tensor."""
@@ -123,14 +129,18 @@ class Backend:
         return self.sums(tuple(terms)) if self.sums else tuple(map(self.xp.sum, terms))
 
     def dot(self, a: Vector, b: Vector) -> Array:
-        """The inner product. `vecdot` would lose digits on long float32 arrays in PyTorch."""
+        """The inner product. Some libraries' `vecdot` loses digits on long float32 arrays."""
         return self.total(x * y for x, y in zip(a, b, strict=True))
+
+    def squares(self, *vectors: Vector) -> Vector:
+        """The squared length of each."""
+        return self.totals((x * x for x in leaves) for leaves in zip(*vectors, strict=True))
 
     def largest(self, a: Vector) -> Array:
         """The largest magnitude of any entry; NaN if there is one."""
         xp = self.xp
         peaks = [xp.max(xp.abs(x)) if math.prod(x.shape) else xp.sum(x) for x in a]
-        return self.max_across(xp.max(xp.stack(peaks)))
+        return self.max_across(xp.max(xp.stack(peaks)) if len(peaks) > 1 else peaks[0])
 
     def sizes(self) -> Sizes:
         """The number of parameters in each tensor."""

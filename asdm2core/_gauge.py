@@ -46,7 +46,7 @@ def admit(
         lambda: _first_unit(g, state, config, backend),
         lambda: (old.unit, False if check is False else xp.zeros_like(state.t, dtype=xp.bool)),
     )
-    # XLA gives a division a pass and a buffer of its own, but fuses a product into each reader.
+    # A compiler may give a division a pass and a buffer of its own, but fuses a product.
     shrink = 1 / unit
     norm2 = backend.total((x * shrink) ** 2 for x in g)
     fits = norm2 / SPIKE <= old.peak  # NaN fails

@@ -1,6 +1,7 @@
 """Algorithm 1's tuning of β, λ and μ. Line numbers are the paper's."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ._backend import Backend
@@ -35,9 +36,9 @@ class Adjusted(NamedTuple):
 def usable(products: Products, unit: Array, backend: Backend) -> Array:
     """Whether all are finite, their squares included."""
     triples = zip(products.g_bar, products.h_a_beta, products.h_a_lambda, strict=True)
-    k = 1 / unit
-    squares = backend.total((x * k) ** 2 + (y * k) ** 2 + (z * k) ** 2 for x, y, z in triples)
-    return backend.xp.isfinite(squares + products.start)
+    k = -1 / unit  # a factor that g's own sum shared would be stored as a whole array
+    squares = backend.totals(((x * k) ** 2 for x in triple) for triple in triples)
+    return backend.xp.isfinite(sum(squares, products.start))
 
 
 def curvature(h_sg: Vector, normalized: Normalized, unit: Array, backend: Backend) -> Array:
@@ -45,8 +46,9 @@ def curvature(h_sg: Vector, normalized: Normalized, unit: Array, backend: Backen
     xp, sg = backend.xp, normalized.sg
     h_sg = tuple(x / unit for x in h_sg)
     h = normalized.s(h_sg)
-    k = normalized.clip * xp.sqrt(ratio(xp, backend.dot(h, h), backend.dot(sg, sg), 0.0))
-    return xp.where(xp.isfinite(backend.dot(h_sg, h_sg)), k, math.nan)
+    h2, sg2, h_sg2 = backend.squares(h, sg, h_sg)
+    k = normalized.clip * xp.sqrt(ratio(xp, h2, sg2, 0.0))
+    return xp.where(xp.isfinite(h_sg2), k, math.nan)
 
 
 def adjust(
@@ -61,16 +63,27 @@ def adjust(
     backend: Backend,
 ) -> Adjusted:
     """Lines 5 to 31: measure, adjust β, λ and μ, and guard."""
-    xp, dot, delta = backend.xp, backend.dot, config.delta
+    xp, delta = backend.xp, config.delta
     by_beta, by_lambda = tuner.by_step_size, tuner.by_momentum
 
     # Lines 5-7.
     r = normalized.s(tuple(x * (1 / admitted.unit) for x in products.g_bar))
-    q_beta, q_lambda = (
-        backend.total(x * (c + b) for x, c, b in zip(r, by.c, by.b, strict=True))
-        for by in (by_beta, by_lambda)
+
+    def slopes(i: int) -> Iterator[Array]:
+        yield r[i] * (by_beta.c[i] + by_beta.b[i])
+        yield r[i] * (by_lambda.c[i] + by_lambda.b[i])
+        yield r[i] * tuner.u[i]
+
+    q_beta, q_lambda, q_mu = backend.totals(map(slopes, range(len(r))))
+
+    # Lines 21-22 come early, so that all the lengths below are taken in one pass.
+    h_beta, h_lambda = (
+        drive(normalized.s(_clipped(h_a, admitted, normalized.clip, backend)), by.a)
+        for h_a, by in ((products.h_a_beta, by_beta), (products.h_a_lambda, by_lambda))
     )
-    q_mu = dot(r, tuner.u)
+    g2, theta2, a_beta2, a_lambda2, h_beta2, h_lambda2 = backend.squares(
+        normalized.sg, theta, by_beta.a, by_lambda.a, h_beta, h_lambda
+    )
 
     # Lines 14-20.
     alpha = tuner.alpha - delta * _normalized(xp, q_beta, tuner.mean_q_beta2)
@@ -79,29 +92,17 @@ def adjust(
     nu = at_least(xp, tuner.nu - delta * _normalized(xp, q_mu, tuner.mean_q_mu2), 0.0)
 
     # Lines 8-12. Only steps with a gradient count towards t0.
-    g2 = dot(normalized.sg, normalized.sg)
     started = xp.where(admitted.t == 0, 0, tuner.started)
     starting = started < config.t0
-    first = _start_up(theta, state.settings.step_size, started, products.start, g2, backend)
+    first = _start_up(xp, state.settings.step_size, started, products.start, g2, theta2)
     alpha = xp.where(starting, xp.log(first), alpha)
     eta = xp.where(starting, math.log(2), eta)
     nu = xp.where(starting, tuner.nu, nu)
     alpha = capped(xp, alpha, admitted.unit, config)
 
-    # Lines 21-22.
-    h_beta, h_lambda = (
-        drive(normalized.s(_clipped(h_a, admitted, normalized.clip, backend)), by.a)
-        for h_a, by in ((products.h_a_beta, by_beta), (products.h_a_lambda, by_lambda))
-    )
-
     # Lines 24-27. A ratio with a zero in it knows nothing, and sets no bound.
-    a_beta2, a_lambda2 = dot(by_beta.a, by_beta.a), dot(by_lambda.a, by_lambda.a)
     beta0 = 0.5 * xp.sqrt(
-        at_most(
-            xp,
-            _bound(xp, a_beta2, dot(h_beta, h_beta)),
-            _bound(xp, a_lambda2, dot(h_lambda, h_lambda)),
-        )
+        at_most(xp, _bound(xp, a_beta2, h_beta2), _bound(xp, a_lambda2, h_lambda2))
     )
     beta = xp.exp(alpha)
     unstable = beta > beta0
@@ -136,44 +137,44 @@ def carry(
     d: Vector,
     m: Vector,
     w: Array,
+    live: Array,
     config: Config,
     backend: Backend,
 ) -> Hypergradients:
     """Lines 33-37, 40-41 and 46: the sensitivities after a move along `d` with new momentum `m`."""
-    tuner, settings = adjusted.tuner, adjusted.settings
+    xp, old, tuner, now = backend.xp, state.tuner, adjusted.tuner, adjusted.settings
+    assert isinstance(old, Hypergradients)
+    beta, lam, gamma, mu, _ = now
+
+    def carried(by: Sensitivity, h: Vector, on_m: Vector, on_look_ahead: Vector) -> Sensitivity:
+        """(4)-(7), (9) and (10), given how x enters m and Nesterov's move λ m − β d directly."""
+        leaves = []
+        for a, b, c, h_a, direct, ahead in zip(*by, h, on_m, on_look_ahead, strict=True):
+            through_g = (beta * gamma) * h_a
+            # Chosen before a reads it, so that a compiler need not keep the old b as well.
+            new_b = xp.where(live, direct + (lam * gamma) * b - through_g, b)
+            move = ahead + lam * new_b - through_g if config.nesterov else new_b
+            new_a = xp.where(live, gamma * a + move, a)
+            new_c = xp.where(live, (gamma * mu) * c + (gamma * (1 - mu)) * a, c)
+            leaves.append((new_a, new_b, new_c))
+        return Sensitivity(*zip(*leaves, strict=True))
+
     downhill = tuple(-x for x in d)
-    return tuner._replace(
-        by_step_size=_carried(
-            tuner.by_step_size, adjusted.h_beta, downhill, downhill, settings, config.nesterov
-        ),
-        by_momentum=_carried(
-            tuner.by_momentum, adjusted.h_lambda, state.m, m, settings, config.nesterov
-        ),
-        u=tuple(settings.averaging * u - phi for u, phi in zip(tuner.u, state.phi, strict=True)),
-        mean_m2=_mean(backend.xp, w, tuner.mean_m2, backend.dot(m, m)),
+    tuner = tuner._replace(
+        u=tuple(mu * u - phi for u, phi in zip(tuner.u, state.phi, strict=True)),
+        mean_m2=_mean(xp, w, tuner.mean_m2, backend.dot(m, m)),
+    )
+    return choose(xp, live, tuner, old)._replace(
+        by_step_size=carried(old.by_step_size, adjusted.h_beta, downhill, downhill),
+        by_momentum=carried(old.by_momentum, adjusted.h_lambda, state.m, m),
     )
 
 
-def _carried(
-    old: Sensitivity, h: Vector, on_m: Vector, on_look_ahead: Vector, now: Settings, nesterov: bool
-) -> Sensitivity:
-    """(4)-(7), (9) and (10), given how x enters m and Nesterov's move λ m − β d directly."""
-    beta, lam, gamma, mu, _ = now
-    leaves = []
-    for a, b, c, h_a, direct, ahead in zip(*old, h, on_m, on_look_ahead, strict=True):
-        through_g = (beta * gamma) * h_a
-        new_b = direct + (lam * gamma) * b - through_g
-        move = ahead + lam * new_b - through_g if nesterov else new_b
-        leaves.append((gamma * a + move, new_b, (gamma * mu) * c + (gamma * (1 - mu)) * a))
-    return Sensitivity(*zip(*leaves, strict=True))
-
-
 def _start_up(
-    theta: Vector, previous: Array, started: Array, k: Array, g2: Array, backend: Backend
+    xp: Namespace, previous: Array, started: Array, k: Array, g2: Array, theta2: Array
 ) -> Array:
     """β of line 9, kept from moving θ by more than its own length."""
-    xp = backend.xp
-    bound = xp.sqrt(ratio(xp, at_least(xp, backend.dot(theta, theta), 1.0), g2, math.inf))
+    bound = xp.sqrt(ratio(xp, at_least(xp, theta2, 1.0), g2, math.inf))
     past = xp.astype(started, k.dtype)
     mean_k = (past * ratio(xp, 0.5, previous, 0.0) + k) / (past + 1)
     flat = xp.where(started == 0, FLAT_START * bound, previous)

@@ -29,7 +29,7 @@ def unpack(leaves: Sequence[Array], layout: Layout) -> Vector:
         flat, start = xp.reshape(leaf, (-1,)), 0
         for count, shape in _tensors.stacks(tuple(shapes)):
             stop = start + count * math.prod(shape)
-            if count > 8 and shape:  # one call for many; NumPy would unstack 0-d into scalars
+            if count > 8 and shape:  # one call for many; 0-d arrays might come out as scalars
                 tensors += xp.unstack(xp.reshape(flat[start:stop], (count, *shape)))
             else:
                 size = math.prod(shape)

@@ -27,7 +27,7 @@ def choose(xp: Namespace, condition: Any, if_true: T, if_false: T) -> T:
     return result
 
 
-# torch.compile cannot trace `minimum` and `maximum` with a Python scalar, hence `where`.
+# Not every compiler traces `minimum` and `maximum` with a Python scalar, hence `where`.
 def at_most(xp: Namespace, x: Array, bound: Array) -> Array:
     return xp.where(x > bound, bound, x)
 

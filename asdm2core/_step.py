@@ -126,8 +126,7 @@ def advance(
     d = drive(sg, point)
     point, m, phi = _move(point, state, d, settings, live, drive, config, backend)
     if isinstance(tuner, Hypergradients):
-        carried = _hypergradient.carry(state, adjusted, d, m, normalized.w, config, backend)
-        tuner = choose(xp, live, carried, tuner)
+        tuner = _hypergradient.carry(state, adjusted, d, m, normalized.w, live, config, backend)
 
     theta = narrowed(xp, point, theta)
     state = state._replace(

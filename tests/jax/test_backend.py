@@ -1,10 +1,15 @@
 """The forms chosen for XLA's sake give what the plain ones give."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
+from asdm2 import Config
+from asdm2.jax import optimizer
 from asdm2.jax._backend import backend_for
 
 
@@ -29,6 +34,43 @@ def test_sums_over_long_axes_store_no_term():
 
     x = jax.ShapeDtypeStruct((10_000, 10_000), jnp.float32)
     assert jax.jit(sums).lower(x).compile().memory_analysis().temp_size_in_bytes < x.size
+
+
+def compiled_step(config, params):
+    tx = optimizer(config)
+
+    def step(params, state, grads):
+        def value_fn(params):
+            return sum(jnp.vdot(x * g, x) for x, g in zip(params, grads, strict=True))
+
+        updates, state = tx.update(grads, state, params, value_fn=value_fn, grad=grads)
+        return optax.apply_updates(params, updates), state
+
+    state = jax.eval_shape(tx.init, params)
+    return jax.jit(step, donate_argnums=(0, 1)).lower(params, state, params).compile().as_text()
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's compiler")
+@pytest.mark.parametrize(
+    ("config", "copies"), [(Config(normalizer="diagonal"), 0), (Config.paper("n"), 1)]
+)
+def test_the_state_is_updated_in_place(config, copies):
+    program = compiled_step(config, [drawn(40, 50)])
+    assert len(re.findall(r"= f32\[40,50\]\S* copy\(", program)) <= copies
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's compiler")
+def test_a_sum_over_leaves_is_not_repeated_for_each_leaf():
+    def scaled(vector):
+        backend = backend_for(vector)
+        factor = backend.dot(vector, vector) + backend.largest(vector)
+        return [factor * x for x in vector]
+
+    leaves = (drawn(3),) * 20
+    compiled = jax.jit(scaled).lower(leaves).compile()
+    assert len(re.findall(r" (?:add|maximum)\(", compiled.as_text())) < 10 * len(leaves)
+    factor = 20 * np.sum(leaves[0] ** 2) + np.max(leaves[0])
+    np.testing.assert_allclose(compiled(leaves)[0], factor * leaves[0], rtol=1e-5)
 
 
 def test_split():

@@ -57,8 +57,8 @@ FAULTS = {
     "γ dropped from a": ("_hypergradient.py", "gamma * a + move", "a + move"),
     "γ dropped from b": ("_hypergradient.py", "(lam * gamma) * b", "lam * b"),
     "γ dropped from c": ("_hypergradient.py", "(gamma * mu) * c", "mu * c"),
-    "a updated before b": ("_hypergradient.py", "if nesterov else new_b", "if nesterov else b"),
-    "m updated before b": ("_hypergradient.py", "h_lambda, state.m, m,", "h_lambda, m, m,"),
+    "a updated before b": ("_hypergradient.py", "nesterov else new_b", "nesterov else b"),
+    "m updated before b": ("_hypergradient.py", "h_lambda, state.m, m)", "h_lambda, m, m)"),
     "q not clipped": ("_hypergradient.py", "NORMALIZED_Q = 10.0", "NORMALIZED_Q = 1e30"),
 }
 

@@ -13,16 +13,17 @@ from jax.custom_batching import custom_vmap
 from asdm2core import Backend
 
 from ._devices import gathered, resharded
-from ._sums import sums
+from ._sums import add, stack, sums
 from ._trees import Leaves
 
 
-def backend_for(theta: Leaves) -> Backend:
+def backend_for(theta: Leaves, *, normalizes_once: bool = False) -> Backend:
     return Backend(
-        xp=_Namespace(),
+        xp=_Dividing() if normalizes_once else _Namespace(),
         cond=_cond,
         fold=_fold,
         sums=sums,
+        add=add,
         split=_split,
         entry=_entry,
         whole=lambda _, leaf: gathered(leaf),
@@ -47,6 +48,7 @@ class _Namespace:
     """`jax.numpy`, with casts that round and with new arrays left for `place` to put."""
 
     astype = staticmethod(astype)
+    stack = staticmethod(stack)
 
     @staticmethod
     def asarray(value: Any, *, device: Any = None, **options: Any) -> jax.Array:
@@ -67,6 +69,14 @@ class _Namespace:
             # The "device" of a sharded array is its sharding, which fits no other shape.
             return lambda *args, device=None, **options: function(*args, **options)
         return function
+
+
+class _Dividing(_Namespace):
+    """XLA turns x / sqrt(a) into a product, and stores the factor. One quotient is less to read."""
+
+    @staticmethod
+    def sqrt(x: jax.Array) -> jax.Array:
+        return jnp.abs(jnp.sqrt(x))
 
 
 @contextmanager

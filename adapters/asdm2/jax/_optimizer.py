@@ -14,6 +14,7 @@ from asdm2core import Config, State, map_state
 from ._backend import astype, backend_for, core_numerics
 from ._devices import check_data_parallel
 from ._loss import Loss, bound
+from ._order import in_place
 from ._scales import check_scale, scales_now
 from ._state import ASDM2State, paths_of, unwrap, wrap
 from ._trees import Leaves, Path, Tree, pick, replaced, trained
@@ -122,10 +123,11 @@ def optimizer(
                 grad=gradient,
                 hvp=hvp,
                 gradient=direction,
-                backend=backend_for(theta),
+                backend=backend_for(theta, normalizes_once=not needs_products),
                 **scales,
             )
         moves, core = _moves(theta, target, core)
+        core = in_place(core, theta, moves)
         still = jax.tree.map(_no_update, params)
         updates = replaced(still, dict(zip(paths, moves, strict=True)))
         return updates, wrap(core, used, params, selected)

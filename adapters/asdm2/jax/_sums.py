@@ -1,5 +1,7 @@
 """Sums of all entries, in the forms that XLA on a CPU runs fastest."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from ._trees import Leaves
 
 _LONGEST_SEQUENCE = 8192  # float32 terms that can be added one by one and keep four digits
+_SHORT = 1024  # entries, up to which one slow kernel beats three fast ones
 _CACHED = 2**18  # entries
 
 
@@ -16,7 +19,7 @@ def sums(terms: Leaves) -> Leaves:
     It adds in sequence, so it goes an axis at a time, and cuts a long one into equal runs.
     """
     first = terms[0]
-    if len(terms) == 1 or not (_is_simple(first) and first.size and first.ndim):
+    if len(terms) == 1 or not (is_simple(first) and first.size and first.ndim):
         return tuple(map(_sum, terms))
     zeros = (np.zeros((), first.dtype),) * len(terms)
     if first.size <= _LONGEST_SEQUENCE:
@@ -30,9 +33,25 @@ def sums(terms: Leaves) -> Leaves:
     return sums(jax.lax.reduce(terms, zeros, _add_each, [len(shape) - 1]))
 
 
+def add(scalars: Leaves) -> jax.Array:
+    return jnp.sum(stack(scalars)) if len(scalars) > 1 else scalars[0]
+
+
+def stack(arrays: Sequence[jax.Array]) -> jax.Array:
+    """A stack whose sum or maximum is computed once. The gather hides it from XLA.
+
+    XLA would make a chain of it, and copy that into the kernels of every leaf that needs it, so
+    that compiling took time in the square of the number of leaves.
+    """
+    backwards, order = jnp.stack(arrays[::-1]), np.arange(len(arrays))[::-1]
+    return backwards.at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def _sum(term: jax.Array) -> jax.Array:
     """XLA's tree of sums takes several times as long as a product, on a matrix in the cache."""
-    if _is_simple(term) and term.ndim > 1 and term.size <= _CACHED:
+    if is_simple(term) and term.ndim and 0 < term.size <= _SHORT:
+        return sums((term, term))[0]
+    if is_simple(term) and term.ndim > 1 and term.size <= _CACHED:
         term = term @ jnp.ones(term.shape[-1], term.dtype)
     return jnp.sum(term)
 
@@ -41,6 +60,6 @@ def _add_each(a: Leaves, b: Leaves) -> Leaves:
     return tuple(map(jax.lax.add, a, b))
 
 
-def _is_simple(x: jax.Array) -> bool:
+def is_simple(x: jax.Array) -> bool:
     """Whether an array is traced, and has no sharding in its type that a rewrite must respect."""
     return isinstance(x, jax.core.Tracer) and bool(jax.typeof(x).sharding.mesh.empty)

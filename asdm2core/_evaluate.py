@@ -57,7 +57,9 @@ class Evaluator(NamedTuple):
             return self.checked("hvp", self.hvp(theta, v))
         assert g is not None
         point, per_shift = run(_shifted, self.theta, v, self.config, self.backend)
-        return run(_difference, self.gradient(point), g, per_shift)
+        shifted_g = self.gradient(point)
+        del point  # its memory is free for the difference
+        return run(_difference, shifted_g, g, per_shift)
 
 
 def _shifted(theta: Vector, v: Vector, config: Config, backend: Backend) -> tuple[Vector, Array]:

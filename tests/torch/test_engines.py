@@ -12,7 +12,7 @@ import pytest
 import torch
 from torch import nn
 
-from asdm2.torch import ASDM2, _engine_choice, _programs
+from asdm2.torch import ASDM2, _engine_choice, _memory, _programs
 from asdm2.torch._torch_engine import TorchEngine
 from asdm2core import Config
 
@@ -60,7 +60,7 @@ def test_plain_pytorch_operations_on_the_cpu(config, monkeypatch):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("size", [10, 11, 40_000, 40_001])
+@pytest.mark.parametrize("size", [10, 11, 40_000, 40_001, 140_000])
 def test_an_edit_to_one_entry_is_seen(threads, size, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     weight = nn.Parameter(torch.zeros(size))
@@ -80,6 +80,26 @@ def test_large_products_go_through_pytorchs_threads():
     plain, start = Plain(model, Config()).train(2), weights(model)
     train(model, ASDM2(model), 2)
     assert_close(model, plain.model, start)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+def test_large_tensors_are_aligned_but_start_at_different_places_in_a_page(dtype):
+    shape = (3, _memory.LARGE)
+    tensors = [_memory.empty(shape, dtype, torch.device("cpu")) for _ in range(16)]
+    assert all((x.shape, x.dtype, x.data_ptr() % 64) == (shape, dtype, 0) for x in tensors)
+    assert len({x.data_ptr() % 4096 for x in tensors}) == len(tensors)
+    assert _memory.empty_strided(shape, (1, 4), dtype).stride() == (1, 4)
+
+
+def test_a_large_models_programs_take_their_memory_from_us(monkeypatch, compiled_programs):
+    asked, allocate = [], _memory.empty_strided
+    monkeypatch.setattr(_memory, "LARGE", 64)
+    monkeypatch.setattr(_memory, "empty_strided", lambda *a: asked.append(a) or allocate(*a))
+    model, config = nn.Linear(6, 2).double(), Config(normalizer="diagonal")
+    plain, start = Plain(model, config).train(4), weights(model)
+    train(model, ASDM2(model, config, compile=True), 4)
+    assert_close(model, plain.model, start)
+    assert compiled_programs and asked
 
 
 def test_a_long_run_meets_every_kind_of_step(device):

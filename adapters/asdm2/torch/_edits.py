@@ -11,6 +11,7 @@ from torch import Tensor
 from ._flat import Flat
 
 _SMALL = 2**17  # bytes, up to which copying two arrays and comparing the copies is fastest
+_CHUNK = 2**16  # entries; the result of comparing more would not stay in the cache
 
 
 class Edits:
@@ -48,4 +49,7 @@ def _comparison(view: Tensor, tensor: Tensor) -> Callable[[], Any]:
     first, second = map(sys.modules["numpy"].from_dlpack, (a, b))
     if view.nbytes <= _SMALL:
         return lambda: first.tobytes() == second.tobytes()
-    return lambda: (first == second).all()
+    if first.ndim != 1:
+        return lambda: (first == second).all()
+    cuts = [slice(start, start + _CHUNK) for start in range(0, len(first), _CHUNK)]
+    return lambda: all((first[cut] == second[cut]).all() for cut in cuts)

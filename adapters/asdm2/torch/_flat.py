@@ -8,6 +8,8 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
+from ._memory import empty
+
 Shape = tuple[int, ...]
 Layout = tuple[tuple[Shape, ...], ...]
 
@@ -36,14 +38,14 @@ class Flat:
     def like(cls, groups: Sequence[Sequence[Tensor]], device: torch.device) -> "Flat":
         """One leaf for each group of tensors of one dtype, not yet filled."""
         leaves = [
-            torch.empty(sum(x.numel() for x in group), dtype=group[0].dtype, device=device)
-            for group in groups
+            empty((sum(x.numel() for x in group),), group[0].dtype, device) for group in groups
         ]
         return cls(leaves, tuple(tuple(tuple(x.shape) for x in group) for group in groups))
 
     def blank(self, dtype: torch.dtype | None = None) -> "Flat":
         """Another for the same tensors, not yet filled."""
-        other = Flat([torch.empty_like(leaf, dtype=dtype) for leaf in self.leaves], self.layout)
+        leaves = [empty(leaf.shape, dtype or leaf.dtype, leaf.device) for leaf in self.leaves]
+        other = Flat(leaves, self.layout)
         other._spans = self._spans
         return other
 

@@ -4,6 +4,7 @@ A step has over a hundred operations on scalars. Each takes PyTorch microseconds
 small fraction of one. On a large model, PyTorch would store each temporary whole.
 """
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asdm2core import Backend, State, averaged
+from asdm2core import Backend, State
 
 from .._replay import Namespace, Recorder, matmul, repeat, sum_each
-from .._tuples import flattened, mapped
 from ._engine import Engine
+from ._overwriting import Storage
 from ._precision import full_precision
 from ._programs import Stopwatch
 from ._weights import Weights
@@ -36,6 +37,13 @@ def _matmul(a: Any, b: Any) -> Any:
         return a @ b
     with full_precision(torch.device("cpu")):
         return (torch.from_numpy(a) @ torch.from_numpy(b)).numpy()
+
+
+_STORAGE = Storage(
+    writable=lambda x: getattr(x, "ndim", 0),  # a NumPy scalar is not
+    copy=_Namespace().positive,
+    write=lambda target, source: operator.setitem(target, ..., source),
+)
 
 
 class NumpyEngine(Engine):
@@ -67,7 +75,7 @@ class NumpyEngine(Engine):
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
         moves = function.__name__ == "advance"
         if moves:
-            function, args = _overwriting, (function, self.average, *args)
+            function, args = _STORAGE.overwriting, (function, self.average, *args)
         replay = self._recorder.replay(function, *args)
         if moves:
             before, after = args[:3], args[4:]
@@ -78,30 +86,3 @@ class NumpyEngine(Engine):
 
             self.again = again
         return replay(*args)
-
-
-def _overwriting(
-    advance: Callable[..., Any], average: Any, theta: Any, state: State, *rest: Any
-) -> Any:
-    """Write the new arrays over the old, and θ̄ into `average`. Only scalars are made anew."""
-    backend = rest[-1]
-    new_theta, new_state, info = advance(theta, state, *rest)
-    theta_bar = averaged(new_theta, new_state, backend=backend) if average else ()
-    old = flattened((theta, state, average), [])
-    new = flattened((new_theta, new_state, theta_bar), [])
-    inputs = set(map(id, old))
-    # A result that is itself an input must be read before anything is overwritten.
-    pairs = [
-        (target, backend.xp.positive(source) if id(source) in inputs else source)
-        for target, source in zip(old, new, strict=True)
-        if getattr(target, "ndim", 0) and source is not target
-    ]
-    for target, source in pairs:
-        target[...] = source
-    before = iter(flattened(state, []))
-
-    def current(new: Any) -> Any:
-        old = next(before)
-        return old if getattr(old, "ndim", 0) else new
-
-    return theta, mapped(current, new_state), info

@@ -3,11 +3,14 @@
 import logging
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from . import _memory
 
 Program = Callable[..., Sequence[Tensor]]
 
@@ -78,8 +81,22 @@ def _compiled(program: Program, tensors: list[Tensor]) -> Program:
             _hoist_scalars(graph)
         graph.recompile()
         options = {k: v for k, v in _OPTIONS.items() if k in _inductor.list_options()}
-        result: Program = _inductor.compile(graph, examples, options)
+        large = any(x.is_cpu and x.nbytes >= _memory.LARGE for x in tensors)
+        with _own_allocations() if large else nullcontext():
+            result: Program = _inductor.compile(graph, examples, options)
     return result
+
+
+@contextmanager
+def _own_allocations() -> Iterator[None]:
+    """The programs that Inductor loads meanwhile get their temporaries and results from us."""
+    from torch._inductor.codecache import PyCodeCache
+
+    loaded = getattr(PyCodeCache, "modules", [])
+    before = len(loaded)
+    yield
+    for module in loaded[before:]:
+        vars(module)["empty_strided_cpu"] = _memory.empty_strided
 
 
 def _keep_rounding(module: torch.fx.GraphModule) -> None:

@@ -14,6 +14,7 @@ from ._edits import Edits
 from ._engine import Again
 from ._engine_choice import engine_for
 from ._flat import Flat
+from ._memory import clone
 from ._programs import Compiler, Stopwatch
 from ._weights import Groups, Weights
 
@@ -65,7 +66,7 @@ class Run:
         if compiler is not self.engine.compiler:
             # A compiled step overwrites each tensor, so no two may share memory.
             state = mapped(self.engine.tensor, self.state)
-            state = mapped(lambda x: x.clone() if isinstance(x, Tensor) else x, state)
+            state = mapped(lambda x: clone(x) if isinstance(x, Tensor) else x, state)
             self._connect(compiler)
             self.state = mapped(self.engine.array, state)
 

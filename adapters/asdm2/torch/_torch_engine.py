@@ -10,12 +10,13 @@ import array_api_compat.torch as xp
 import torch
 from torch import Tensor
 
-from asdm2core import Backend, Config, Info, State, averaged
+from asdm2core import Backend, Config, Info, State
 from asdm2core._schedule import Plan
 
 from .._tuples import flattened, key_of
 from ._cuda_graphs import Graphed, Recorder
 from ._engine import Engine
+from ._overwriting import Storage
 from ._precision import full_precision
 from ._programs import Compiler, Program
 from ._tree import filled
@@ -23,6 +24,8 @@ from ._weights import Weights
 
 # A CUDA graph keeps its temporaries for good, and larger models do not wait for launches anyway.
 LARGEST_GRAPHED = 2**24
+
+_STORAGE = Storage(lambda x: isinstance(x, Tensor), Tensor.clone, Tensor.copy_)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +85,9 @@ class TorchEngine(Engine):
 
         def plain(*inputs: Tensor) -> list[Tensor]:
             arguments = filled(hollow, iter(inputs))
-            result = _in_place(function, *arguments) if moves else function(*arguments)
+            result = (
+                _STORAGE.overwriting(function, *arguments)[2] if moves else function(*arguments)
+            )
             form[0] = filled(result, None)
             return [x for x in flattened((result,), []) if isinstance(x, Tensor)]
 
@@ -103,24 +108,3 @@ class TorchEngine(Engine):
         plan = next(x for x in args if isinstance(x, Plan))
         measures_on_gpu = self._device.type == "cuda" and config.tuner == "gap" and plan.check
         return bool(plan.refresh or measures_on_gpu)
-
-
-def _in_place(
-    advance: Callable[..., Any], average: tuple[Tensor, ...], theta: Any, state: Any, *rest: Any
-) -> Any:
-    """Fresh outputs would cost page faults, and several times as much as the arithmetic."""
-    new_theta, new_state, info = advance(theta, state, *rest)
-    old, new = flattened((theta, state), []), flattened((new_theta, new_state), [])
-    if average:
-        old, new = [*old, *average], [*new, *averaged(new_theta, new_state, backend=rest[-1])]
-    # A result that is itself an input must be read before anything is overwritten.
-    inputs = set(map(id, old))
-    info = type(info)(*(x.clone() if id(x) in inputs else x for x in info))
-    pairs = [
-        (target, source.clone() if id(source) in inputs else source)
-        for target, source in zip(old, new, strict=True)
-        if source is not target
-    ]
-    for target, source in pairs:
-        target.copy_(source)
-    return info

@@ -38,18 +38,22 @@ def read(
         passed, seen = _clips(g, given, shrink, config, backend)
         shrink = shrink * seen
 
+    def squares(i: int) -> Array:
+        return (g[i] * shrink) ** 2 + (g_bar[i] * shrink) ** 2
+
     def terms(i: int) -> Iterator[Array]:
         """One at a time, so that an eager backend frees each before it makes the next."""
-        x, y, phi, m = g[i] * shrink, g_bar[i] * shrink, state.phi[i], state.m[i]
-        yield -y * phi
-        yield (x - y) * phi
         weight = 1.0
         if state.mean_square:
             # This batch is counted in, or an entry that was idle for long would outweigh the rest.
-            weight = 1 / (mix(config.rho, state.mean_square[i], x * x + y * y) + config.eps)
+            weight = 1 / (mix(config.rho, state.mean_square[i], squares(i)) + config.eps)
+        x, y, phi, m = g[i] * shrink, g_bar[i] * shrink, state.phi[i], state.m[i]
+        yield -y * phi
+        yield (x - y) * phi
         yield (x - y) ** 2 * weight
         yield y * y * weight
         yield x * x * weight
+        del weight
         yield x * x + y * y
         yield phi * phi
         yield m * m

@@ -123,10 +123,11 @@ def advance(
         if config.balance and shares.shape[0] > 1:
             sg = backend.scaled(sg, shares)
 
-    d = drive(sg, point)
+    d, s, w = drive(sg, point), normalized.s, normalized.w
+    del normalized, sg  # an eager backend would hold them through the step's peak
     point, m, phi = _move(point, state, d, settings, live, drive, config, backend)
     if isinstance(tuner, Hypergradients):
-        tuner = _hypergradient.carry(state, adjusted, d, m, normalized.w, live, config, backend)
+        tuner = _hypergradient.carry(state, adjusted, d, m, w, live, config, backend)
 
     theta = narrowed(xp, point, theta)
     state = state._replace(
@@ -136,8 +137,8 @@ def advance(
         shares=shares,
         m=m,
         phi=phi,
-        mean_square=normalized.s.mean_square,
-        factors=normalized.s.factors,
+        mean_square=s.mean_square,
+        factors=s.factors,
         residual=lost(xp, point, theta),
         tuner=tuner,
     )
@@ -165,13 +166,14 @@ def _move(
         push = beta * direction
         new_m = lam * m - push
         move = (on * lam) * new_m - push if config.nesterov else on * new_m
+        del push
         if trend is not None:
             # A multiplier above 1 must not make this feedback explode.
             move = (
                 move + trend * (min(k, 1.0) if isinstance(k, float) else at_most(xp, k, 1.0)) * phi
             )
-        leaves.append((x + move, new_m, mu * phi + move))
-    new_theta, new_ms, new_phi = zip(*leaves, strict=True)
+        leaves.append((mu * phi + move, new_m, x + move))
+    new_phi, new_ms, new_theta = zip(*leaves, strict=True)
     return new_theta, new_ms, new_phi
 
 

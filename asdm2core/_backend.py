@@ -97,7 +97,7 @@ class Backend:
         """The sum of all entries of all terms, over all shards."""
         return self.totals((term,) for term in terms)[0]
 
-    def totals(self, leaves: Iterable[Vector]) -> Vector:
+    def totals(self, leaves: Iterable[Iterable[Array]]) -> Vector:
         """Several totals at once. Each item holds one leaf's term of each."""
         columns = zip(*map(self._sums, leaves), strict=True)
         return tuple(self.sum_across(self.add(column)) for column in columns)

@@ -12,8 +12,10 @@ import optax
 from asdm2.jax import info, optimizer
 from asdm2core import Info
 
-from .cases import Update
+from .cases import TYPICAL, Update
 from .updates import STORED, Bench
+
+_NAP = 5e-4  # seconds
 
 
 def stand_in(slope: Any, *products: Any) -> Callable[[Any], jax.Array]:
@@ -31,6 +33,15 @@ def stand_in(slope: Any, *products: Any) -> Callable[[Any], jax.Array]:
     gradient.defvjp(lambda params: (slope, None), lambda _, v: (next(turns),))
     value.defvjp(lambda params: (jnp.zeros(()), params), lambda params, _: (gradient(params),))
     return value
+
+
+def _settle() -> None:
+    """Wait for the thread that frees a call's temporaries, or its time counts against the next."""
+    busy = True
+    while busy:
+        start = time.process_time()
+        time.sleep(_NAP)
+        busy = time.process_time() - start > _NAP / 2
 
 
 class JaxBench(Bench):
@@ -83,6 +94,8 @@ class JaxBench(Bench):
 
     def wait(self) -> None:
         self._latest[-1].block_until_ready()  # All results of a call are ready together.
+        if self.device == "cpu" and self.case.size >= TYPICAL:
+            _settle()
 
     def info(self) -> Info:
         return info(self._ours[1])

@@ -37,12 +37,14 @@ def add(scalars: Leaves) -> jax.Array:
     return jnp.sum(stack(scalars)) if len(scalars) > 1 else scalars[0]
 
 
-def stack(arrays: Sequence[jax.Array]) -> jax.Array:
-    """A stack whose sum or maximum is computed once. The gather hides it from XLA.
+def stack(arrays: Sequence[jax.Array], *, axis: int = 0) -> jax.Array:
+    """A stack of scalars is hidden behind a gather, so that its sum or maximum is computed once.
 
     XLA would make a chain of it, and copy that into the kernels of every leaf that needs it, so
     that compiling took time in the square of the number of leaves.
     """
+    if jnp.ndim(arrays[0]):
+        return jnp.stack(arrays, axis=axis)
     backwards, order = jnp.stack(arrays[::-1]), np.arange(len(arrays))[::-1]
     return backwards.at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
 

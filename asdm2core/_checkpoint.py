@@ -12,7 +12,7 @@ from ._config import Config
 from ._scalars import rebuild
 from ._state import State, check_stages, init
 
-FORMAT = 2
+FORMAT = 3
 
 
 def export_state(state: State, config: Config) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def current(exported: Any) -> dict[str, Any]:
     """A checkpoint in today's format, with its envelope checked."""
     if not isinstance(exported, Mapping) or "format" not in exported:
         raise ValueError("This is not an ASDM2 checkpoint. Pass the dict that export_state gave.")
-    if exported["format"] not in (1, FORMAT):
+    if exported["format"] not in range(1, FORMAT + 1):
         raise ValueError(
             f"The checkpoint has format {exported['format']!r}, and this version reads "
             f"formats 1 to {FORMAT}. Upgrade asdm2."
@@ -90,6 +90,8 @@ def current(exported: Any) -> dict[str, Any]:
         raise ValueError("The checkpoint is damaged: its config and its state must be dicts.")
     if exported["format"] == 1:
         exported = _from_format_1(exported)
+    if exported["format"] == 2:
+        exported = _from_format_2(exported)
     # A missing setting must not be filled in from a default that may have changed.
     if odd := set(exported["config"]) ^ {field.name for field in fields(Config)}:
         raise ValueError(
@@ -112,6 +114,13 @@ def _from_format_1(exported: Mapping[str, Any]) -> dict[str, Any]:
         "config": {**config, "balance": 0.0},
         "state": {**state, **added},
     }
+
+
+def _from_format_2(exported: Mapping[str, Any]) -> dict[str, Any]:
+    """It has no readings of overgrowth."""
+    state = exported["state"]
+    added = {"tuner.means.s": 0.0, "tuner.means.s2": 0.0} if "tuner.means.a" in state else {}
+    return {**exported, "format": 3, "state": {**state, **added}}
 
 
 def _map_named(function: Callable[[str, Any], Any], tree: Any, path: str = "") -> Any:

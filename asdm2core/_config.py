@@ -50,7 +50,7 @@ class Config:
     rho: float = 0.9875
     eps: float = 1e-16
     tracking: float = 0.15
-    disagreement: float = 0.42
+    disagreement: float = 0.44
     trend: float = 0.55
     balance: float = 1.0
     measure_every: int = 17

@@ -37,7 +37,9 @@ def gather(loss: Evaluator, gradient: Any, state: State, plan: Plan, runs: Runs)
     def reading() -> _reading.Reading:
         own = own_gradient()
         given = None if all(map(operator.is_, own, g)) else g
-        return backend.run(_reading.read, own, g_bar(), given, state, loss.config, backend)
+        return backend.run(
+            _reading.read, loss.theta, own, g_bar(), given, state, loss.config, backend
+        )
 
     if plan.measure is False:
         return Evidence(g, None)

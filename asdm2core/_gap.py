@@ -2,8 +2,9 @@
 
 The *reach* A / B says how much a longer step would gain, but it is noisy. The *disagreement* of
 the two gradients says how hard the steps shake θ, and is not. The rate is steered until the
-disagreement meets a target, which a reach beyond doubt raises. Time is counted by the *age*: the
-steps taken, less those forgotten when θ̄ lagged. docs/default.md has the equations.
+disagreement meets a target, which a reach beyond doubt raises and an overgrown θ̄ lowers. Time is
+counted by the *age*: the steps taken, less those forgotten when θ̄ lagged. docs/default.md has the
+equations.
 """
 
 import math
@@ -26,6 +27,7 @@ OLDEST = 1e6  # keeps μ apart from 1 in float32
 MEMORY = 0.84  # of the means of readings, for each measurement
 DOUBT = 1.6  # standard errors taken off the mean of A
 LARGEST_REACH = 100.0
+FAR = 1.7  # a mean reach above this overrules the disagreement
 LAGGING = 0.6  # above a reach of 1/2, θ is better than θ̄
 FADED = 3e-5  # gradients below this share of their largest size slow the steps down
 
@@ -51,17 +53,16 @@ def adjust(
     first = first_gap(admitted.t, lambda value: zero + value)
     # A tensor that is held still would only dilute the disagreement.
     say = drive.relative(t, backend)
-    voiced = reading._replace(
-        gap2=say * reading.gap2, base2=say * reading.base2, own2=say * reading.own2
-    )
+    muted = "overgrowth", "gap2", "base2", "own2"
+    voiced = reading._replace(**{name: say * getattr(reading, name) for name in muted})
     total = Reading(*(xp.sum(x) for x in voiced))
     carried = old._replace(top_unit=_top_unit(xp, old, admitted, state.gauge.unit))
-    steered, pace = _steered(
+    steered, pace, reach = _steered(
         carried, total, admitted, zero + drive.strongest(xp, t), config, backend
     )
     new = choose(xp, admitted.t == 0, first._replace(top_unit=admitted.unit), steered)
 
-    brake = at_least(xp, 4.7 / xp.sqrt(t + 100), 0.05)  # 1 − λ
+    brake = _targets.brake(xp, new.means, reach, t)
     alpha = capped(xp, new.log_rate + xp.log(brake), admitted.unit, config)
     new = new._replace(log_rate=alpha - xp.log(brake))
     settings = Settings(
@@ -103,8 +104,8 @@ def _steered(
     multiplier: Array,
     config: Config,
     backend: Backend,
-) -> tuple[Gap, Array]:
-    """Take in one reading, and say how far it may move a setting.
+) -> tuple[Gap, Array, Array]:
+    """Take in one reading. Also say how far it may move a setting, and give the reach.
 
     It is judged as if the multiplier were 1, or β would undo a schedule.
     """
@@ -120,9 +121,8 @@ def _steered(
     surprise = between(xp, xp.log(total.passed) - old.means.log_passed, -2.0, 2.0)
     norm2 = admitted.norm2 * xp.exp(-2 * surprise)
     unrest = ((norm2 - 1) / (norm2 + 1)) ** 2
-    now = Means(
-        a, a * a, b, total.gap2, total.base2, total.own2, unrest, old.means.log_passed + surprise
-    )
+    s, log_passed = total.overgrowth / xp.sqrt(1 + total.size2 / 2), old.means.log_passed + surprise
+    now = Means(a, a * a, b, s, s * s, total.gap2, total.base2, total.own2, unrest, log_passed)
     means = Means(*(mix(w, past, x) for past, x in zip(old.means, now, strict=True)))
 
     reach = _reach(xp, now, means, w)
@@ -130,7 +130,8 @@ def _steered(
     target = target * multiplier**1.5
     error = _error(xp, now, target, means.base2, old.means.gap2)
     # With this much ahead, steps are too short however they shake θ, as at the kinks of L1.
-    error = xp.where(means.a > 2 * means.b, at_least(xp, error, at_most(xp, reach / 4, 0.5)), error)
+    least = at_most(xp, 0.35 * reach, 1.0)
+    error = xp.where(means.a > FAR * means.b, at_least(xp, error, least), error)
 
     # The rate may change as a power of the age. It rises fast only on readings that agree.
     streak = mix(0.7, old.streak, between(xp, error, 0.0, 1.0))
@@ -148,29 +149,32 @@ def _steered(
     log_rate = xp.where(faded, at_most(xp, log_rate, top_log_rate + 2 * log_strength), log_rate)
 
     # A θ̄ that lags has averaged over too much: forget, which also lets the rate move faster.
-    lags = (reach > LAGGING) & (a > LAGGING * b) & ~faded
-    younger = between(xp, age / at_most(xp, 1.15 + 0.2 * reach, 3.0), YOUNGEST, age)
+    lags = (reach > LAGGING) & (a > LAGGING * b)
+    # When faded gradients come back, steps are too short even to show that.
+    stalled = (old.log_rate < top_log_rate - 9) & (now.gap2 < 1e-6 * target * now.base2)
+    cut = xp.where(stalled, 3.0, at_most(xp, 1.15 + 0.2 * reach, 3.0))
+    younger = between(xp, age / cut, YOUNGEST, age)
     new = old._replace(
         last=admitted.t,
         log_rate=between(xp, log_rate, *LOG_RATES),
-        age=xp.where(lags, younger, age),
+        age=xp.where((lags | stalled) & ~faded, younger, age),
         readings=old.readings + 1,
         streak=streak,
         top_log_rate=top_log_rate,
         means=means,
     )
-    informative = (multiplier > 0) & xp.isfinite(means.a2 + means.b + means.own2 + log_rate)
+    informative = (multiplier > 0) & xp.isfinite(sum(means, log_rate))
     if config.tracking:
         # Far from the unit, squares underflow or the mean squares no longer fit them.
         informative = informative & (total.size2 > NEGLIGIBLE**2) & (total.size2 < NEGLIGIBLE**-2)
-    return choose(xp, informative, (new, pace), (old._replace(last=admitted.t, age=age), 0 * pace))
+    unchanged = old._replace(last=admitted.t, age=age), 0 * pace, 0 * pace
+    return choose(xp, informative, (new, pace, reach), unchanged)
 
 
 def _reach(xp: Namespace, now: Means, means: Means, w: Array) -> Array:
     """How far from θ̄ (0) through θ (1) the loss is lowest, at least."""
-    # Keeping a fifth of the squared mean in the variance distrusts the first few readings.
-    variance = at_least(xp, means.a2 - 0.8 * means.a**2, 0.0)
-    sure = at_least(xp, means.a - DOUBT * xp.sqrt(variance * (1 - w) / (1 + w)), 0.0)
+    error = _targets.scatter(xp, means) * xp.sqrt((1 - w) / (1 + w))
+    sure = at_least(xp, means.a - DOUBT * error, 0.0)
     # The means trail a changing rate, so a reach above 1 must show in this reading too.
     b = at_least(xp, means.b, now.b)
     sure = at_most(xp, sure, at_least(xp, now.a, b))

@@ -26,9 +26,9 @@ class Admitted(NamedTuple):
     live: Array  # whether this step changes anything
     skipped: Array
 
-    def gradient(self, xp: Namespace) -> Vector:
-        """In the new unit, before clipping; 0 if the step is skipped."""
-        shrink = 1 / self.unit
+    def gradient(self, xp: Namespace, factor: Any = 1.0) -> Vector:
+        """In the new unit, times `factor`; 0 if the step is skipped."""
+        shrink = factor / self.unit
         return tuple(xp.where(self.live, x * shrink, 0.0) for x in self.raw)
 
 

@@ -16,6 +16,8 @@ from ._schedule import Plan
 from ._state import State
 from ._whitening import Factors, observe, refreshed_roots, whiten
 
+EVENING = 0.3  # at 1/2, a gradient far above its usual length would count no more for that
+
 
 class Normalizer(NamedTuple):
     """The linear map s of one step."""
@@ -43,7 +45,7 @@ class Normalizer(NamedTuple):
 class Normalized(NamedTuple):
     s: Normalizer
     sg: Vector
-    clip: Any  # the factor by which the gradient was clipped
+    clip: Any  # the factor by which the gradient was clipped or evened
     w: Array  # the weight of the past in this step's running averages
 
 
@@ -52,14 +54,15 @@ def normalize(
 ) -> Normalized:
     """Line 4: update s with this gradient, and apply it."""
     xp, clip = backend.xp, 1.0
+    if config.tracking and config.tuner == "gap":
+        clip = (0.5 + 0.5 * admitted.norm2) ** -EVENING
     if config.clip_norm is not None:
         limit = config.clip_norm / admitted.unit
-        clip = at_most(xp, ratio(xp, limit, xp.sqrt(admitted.norm2), 1.0), 1.0)
+        clip = at_most(xp, ratio(xp, limit, xp.sqrt(admitted.norm2), 1.0), clip)
 
     def gradient() -> Vector:
         """A traced branch makes its own: what goes into one is stored whole on every step."""
-        g = admitted.gradient(xp)
-        return g if config.clip_norm is None else tuple(clip * x for x in g)
+        return admitted.gradient(xp, clip)
 
     old = state.factors
     seen, covariances = backend.branch(

@@ -2,7 +2,8 @@
 
 φ = θ − θ̄ is what the last window of steps would add to θ̄, so it stands in for the sensitivity
 to ln β. Along it the loss at θ̄ falls with slope A = −g(θ̄)·φ, and curves back up by
-B = (g(θ) − g(θ̄))·φ.
+B = (g(θ) − g(θ̄))·φ. Over many windows a higher rate also leaves θ̄ larger, so θ̄ itself stands in
+for the slow part of that sensitivity, and the loss rises along it with slope S = g(θ̄)·θ̄.
 """
 
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ class Reading(NamedTuple):
 
     progress: Array  # A
     curvature: Array  # B
+    overgrowth: Array  # S
     gap2: Array  # ‖g(θ) − g(θ̄)‖², each entry over its mean square
     base2: Array  # ‖g(θ̄)‖², likewise
     own2: Array  # ‖g(θ)‖², likewise
@@ -30,7 +32,13 @@ class Reading(NamedTuple):
 
 
 def read(
-    g: Vector, g_bar: Vector, given: Vector | None, state: State, config: Config, backend: Backend
+    theta: Vector,
+    g: Vector,
+    g_bar: Vector,
+    given: Vector | None,
+    state: State,
+    config: Config,
+    backend: Backend,
 ) -> Reading:
     """`given` is the gradient to step along, if the caller has made it from `g`."""
     shrink, passed = 1 / state.gauge.unit, backend.xp.ones_like(state.gauge.unit)
@@ -50,6 +58,7 @@ def read(
         x, y, phi, m = g[i] * shrink, g_bar[i] * shrink, state.phi[i], state.m[i]
         yield -y * phi
         yield (x - y) * phi
+        yield y * (theta[i] if theta[i].dtype == y.dtype else backend.xp.astype(theta[i], y.dtype))
         yield (x - y) ** 2 * weight
         yield y * y * weight
         yield x * x * weight
@@ -58,7 +67,8 @@ def read(
         yield phi * phi
         yield m * m
 
-    return Reading._make((*backend.by_tensor(map(terms, range(len(g)))), passed))
+    a, b, along_theta, *rest = backend.by_tensor(map(terms, range(len(g))))
+    return Reading._make((a, b, along_theta + a, *rest, passed))
 
 
 def _clips(

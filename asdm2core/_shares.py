@@ -33,7 +33,7 @@ def balanced(
 
     drift = centred(_log_ratio(xp, reading.phi2, reading.m2, read), 3.0)
     shaking = centred(_log_ratio(xp, reading.gap2, reading.base2, read), 3.0)
-    wanted = config.balance * say * centred(1.1 * drift - 0.55 * shaking, WIDEST)
+    wanted = config.balance * say * centred(drift - shaking / 2, WIDEST)
     change = at_most(xp, pace, 0.3) * (wanted - xp.log(shares))
     return xp.where(read & xp.isfinite(change), shares * xp.exp(change), shares)
 

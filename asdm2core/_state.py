@@ -81,6 +81,8 @@ class Means(NamedTuple):
     a: Array
     a2: Array
     b: Array
+    s: Array
+    s2: Array
     gap2: Array
     base2: Array
     own2: Array

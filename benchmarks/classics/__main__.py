@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from ..harness import command, settings, sweep
+from ..harness import command, sweep
 from ..harness.datasets import fingerprint
 from ..harness.jobs import Job
 from ..harness.store import Key, Record, Store
@@ -27,8 +27,9 @@ def _plan(
                 run = partial(work, path, entrant, args.passes, seed, args.device)
                 yield Job(f"{name} {version}, seed {seed}", run, partial(store.add, key))
 
-    for name, _, config in args.ours:
-        yield from jobs(name, versions[name], args.seeds, measure.minibatch, config)
+    for ours in args.ours:
+        work = partial(ours.run, measure.minibatch)
+        yield from jobs(ours.name, versions[ours.name], args.seeds, work, ours.config)
     for name in measure.FULL_BATCH:
         yield from jobs(name, None, args.seeds, measure.full_batch, name)
     for name, method in DEFAULTS.items():
@@ -49,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     path = command.locate([measure.DATASET], args.data)[measure.DATASET]
     store = Store(args.results / report.FILE)
     shared = {"budget": args.passes, "data": fingerprint(path)}
-    versions = {setting.name: settings.version(setting.config, "jax") for setting in args.ours}
+    versions = {setting.name: setting.version("jax") for setting in args.ours}
     status = command.execute(partial(_plan, args, path, store, shared, versions), args)
     print(report.comparison(report.gather(store, shared)))
     return status

@@ -5,11 +5,16 @@ import dataclasses
 import hashlib
 import importlib.util
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+from unittest import mock
 
-from asdm2core import Config
+from asdm2core import Config, _gap, _normalizer, _targets
+
+T = TypeVar("T")
+Constants = tuple[tuple[str, float], ...]
 
 DEFAULT = "default"
 _BASES: dict[str, Callable[[], Config]] = {
@@ -17,9 +22,16 @@ _BASES: dict[str, Callable[[], Config]] = {
     "paper-b": partial(Config.paper, "b"),
     "paper-n": partial(Config.paper, "n"),
 }
+_CONSTANTS = {
+    name: module
+    for module in (_gap, _normalizer, _targets)
+    for name, value in vars(module).items()
+    if name.isupper() and isinstance(value, float)
+}
 SYNTAX = (
     f"one of {', '.join(_BASES)}; or NAME:[BASE,]FIELD=VALUE,... to override fields of one "
-    "(of the default, if BASE is left out), with Python literals as values"
+    "(of the default, if BASE is left out), with Python literals as values. A FIELD in capitals "
+    "is a constant of the core's tuner, such as WINDOW"
 )
 
 
@@ -29,6 +41,18 @@ class Setting(NamedTuple):
     name: str
     spec: str
     config: Config
+    constants: Constants = ()
+
+    def run(self, work: Callable[..., T], *args: Any) -> T:
+        """Call `work` with this setting's constants in the core."""
+        with ExitStack() as stack:
+            for name, value in self.constants:
+                stack.enter_context(mock.patch.object(_CONSTANTS[name], name, value))
+            return work(*args)
+
+    def version(self, framework: str) -> str:
+        """Identify all that a result of this setting depends on."""
+        return version(self.config, framework, self.constants)
 
 
 def _value(node: ast.expr) -> Any:
@@ -52,10 +76,11 @@ def parse(spec: str) -> Setting:
         fields = {str(keyword.arg): _value(keyword.value) for keyword in call.keywords}
     except (SyntaxError, ValueError) as error:
         raise ValueError(f"Cannot read the setting {spec!r}. Write {SYNTAX}.") from error
+    constants = tuple((key, fields.pop(key)) for key in sorted(fields.keys() & _CONSTANTS))
     known = [field.name for field in dataclasses.fields(Config)]
     if unknown := sorted(set(fields) - set(known)):
         raise ValueError(f"Config has no field {unknown[0]!r}. Its fields: {', '.join(known)}.")
-    return Setting(name, spec, dataclasses.replace(_BASES[base](), **fields))
+    return Setting(name, spec, dataclasses.replace(_BASES[base](), **fields), constants)
 
 
 def _sources(package: str) -> dict[str, bytes]:
@@ -68,7 +93,7 @@ def _sources(package: str) -> dict[str, bytes]:
     return {path.relative_to(root).as_posix(): path.read_bytes() for path in root.rglob("*.py")}
 
 
-def version(config: Config, framework: str) -> str:
+def version(config: Config, framework: str, constants: Constants = ()) -> str:
     """Hash every field of `config`, the core's source and that of the framework's adapter."""
     adapter = {
         name: text
@@ -77,6 +102,7 @@ def version(config: Config, framework: str) -> str:
     }
     parts = (
         dataclasses.asdict(config),
+        constants,
         sorted(_sources("asdm2core").items()),
         sorted(adapter.items()),
     )

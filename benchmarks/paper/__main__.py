@@ -7,7 +7,7 @@ from functools import partial
 
 from asdm2core import Config
 
-from ..harness import command, settings
+from ..harness import command
 from ..harness.datasets import fingerprint
 from ..harness.jobs import Job
 from ..harness.store import Key, Store
@@ -27,7 +27,7 @@ def _columns(problem: str, args: argparse.Namespace) -> dict[str, tuple[Classic 
     if "defaults" in args.peers:
         classics |= {f"{name}/d": DEFAULTS[name] for name in METHODS}
     return {
-        **{s.name: (s.config, settings.version(s.config, "jax")) for s in args.ours},
+        **{s.name: (s.config, s.version("jax")) for s in args.ours},
         **{name: (method, f"{method.rate}, {method.decay}") for name, method in classics.items()},
     }
 
@@ -35,6 +35,7 @@ def _columns(problem: str, args: argparse.Namespace) -> dict[str, tuple[Classic 
 def _jobs(args: argparse.Namespace, store: Store) -> Iterator[tuple[Key, Job]]:
     names = dict.fromkeys(name for word in args.problems for name in _GROUPS.get(word, [word]))
     paths = command.locate(filter(None, (PROBLEMS[name].dataset for name in names)), args.data)
+    ours = {setting.name: setting for setting in args.ours}
     for name in names:
         dataset = PROBLEMS[name].dataset
         path = paths[dataset] if dataset else None
@@ -44,6 +45,8 @@ def _jobs(args: argparse.Namespace, store: Store) -> Iterator[tuple[Key, Job]]:
             for seed in range(args.seeds):
                 key = {**shared, "column": column, "version": version, "seed": seed}
                 work = partial(measure.run, name, path, entrant, steps, seed, args.device)
+                if column in ours:
+                    work = partial(ours[column].run, work)
                 yield key, Job(f"{name}, {column}, seed {seed}", work, partial(store.add, key))
 
 

@@ -9,14 +9,17 @@ from ..harness import command
 from ..harness.datasets import fingerprint
 from ..harness.settings import DEFAULT
 from . import plan, report
+from .hard_tasks import HARD_TASKS
 from .results import Field, open_stores
 from .standings import Standing, standing
 from .tasks import TASKS
 
+_KNOWN = TASKS | HARD_TASKS
 _GROUPS = {
     "open": [name for name, task in TASKS.items() if not task.set_aside],
     "set-aside": [name for name, task in TASKS.items() if task.set_aside],
     "all": list(TASKS),
+    "hard": list(HARD_TASKS),
 }
 
 
@@ -27,9 +30,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     add(
         "--tasks",
         nargs="+",
-        choices=[*_GROUPS, *TASKS],
+        choices=[*_GROUPS, *_KNOWN],
         default=["open"],
-        help="tasks or groups of them (open); set-aside tasks only confirm a finished design",
+        help="tasks or groups of them (open); all is the race's nine, of which the set-aside "
+        "ones only confirm a finished design",
     )
     add("--publish", action="store_true", help="keep our results for the docs, not as trials")
     add(
@@ -45,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = command.parse(parser, argv)
 
     names = dict.fromkeys(name for word in args.tasks for name in _GROUPS.get(word, [word]))
-    tasks = [dataclasses.replace(TASKS[n], steps=args.steps or TASKS[n].steps) for n in names]
+    tasks = [dataclasses.replace(_KNOWN[n], steps=args.steps or _KNOWN[n].steps) for n in names]
     paths = command.locate({task.dataset for task in tasks}, args.data)
     stores = open_stores(args.results, published=args.publish, device=args.device)
     heats = [

@@ -25,7 +25,8 @@ class Model(NamedTuple):
     loss: Loss
 
 
-def _cross_entropy(params: Params, features: jax.Array, y: jax.Array) -> jax.Array:
+def cross_entropy(params: Params, features: jax.Array, y: jax.Array) -> jax.Array:
+    """Return the mean loss of the model's head on these features."""
     logits = affine(params["head"], features)
     return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, y))
 
@@ -35,7 +36,7 @@ def _sigmoid_init(random: np.random.Generator) -> Params:
 
 
 def _sigmoid_loss(params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
-    return _cross_entropy(params, through(params["body"], x, jax.nn.sigmoid), y)
+    return cross_entropy(params, through(params["body"], x, jax.nn.sigmoid), y)
 
 
 def _autoencoder_init(random: np.random.Generator) -> Params:
@@ -57,7 +58,7 @@ def _embedding_init(random: np.random.Generator) -> Params:
 
 def _embedding_loss(params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
     context = params["table"][x].reshape(len(x), -1)
-    return _cross_entropy(params, through(params["body"], context, jnp.tanh), y)
+    return cross_entropy(params, through(params["body"], context, jnp.tanh), y)
 
 
 def _recurrent_init(random: np.random.Generator) -> Params:
@@ -75,7 +76,7 @@ def _recurrent_loss(params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
         return keep * state + (1 - keep) * candidate, None
 
     state, _ = jax.lax.scan(cell, jnp.zeros((len(x), _UNITS)), x.swapaxes(0, 1))
-    return _cross_entropy(params, state, y)
+    return cross_entropy(params, state, y)
 
 
 MODELS = {

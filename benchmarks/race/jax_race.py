@@ -13,6 +13,7 @@ from asdm2core import Config
 
 from ..harness.jax_training import Method, Training, ours
 from . import peers
+from .hard_models import HARD_MODELS
 from .jax_models import MODELS, Params
 from .peers import Peer
 from .tasks import Task, split
@@ -80,7 +81,7 @@ class Run(Training):
     def __init__(
         self, task: Task, path: Path, entrant: Peer | Config, seed: int, device: str
     ) -> None:
-        data, model = split(task, path), MODELS[task.name]
+        data, model = split(task, path), (MODELS | HARD_MODELS)[task.name]
         method = _peer(entrant, task.steps) if isinstance(entrant, Peer) else ours(entrant)
         params = model.init(np.random.default_rng(seed))
         super().__init__(params, model.loss, data.train, task.batch, method, device)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from ..harness import settings, sweep
+from ..harness import sweep
 from ..harness.jobs import Job
 from ..harness.settings import Setting
 from ..harness.store import Key, Record, Store
@@ -28,7 +28,7 @@ class Heat:
 
     def __post_init__(self) -> None:
         framework = self.field.task.framework
-        self._versions = {s.name: settings.version(s.config, framework) for s in self.ours}
+        self._versions = {s.name: s.version(framework) for s in self.ours}
 
     def _key(self, setting: Setting, **fields: object) -> Key:
         return self.field.key(setting=setting.name, version=self._versions[setting.name], **fields)
@@ -63,9 +63,8 @@ class Heat:
             key = self._key(setting, kind="curve", seed=seed)
             stored = self.store.get(key)
             if stored is None or not measure.settles(stored, task, goal):
-                work = partial(
-                    measure.curve, task, self.path, setting.config, seed, self.device, goal
-                )
+                where = task, self.path, setting.config, seed, self.device, goal
+                work = partial(setting.run, measure.curve, *where)
                 keep = partial(self._keep_curve, key, setting)
                 yield Job(f"{task.name}, {setting.name}, seed {seed}", work, keep)
 

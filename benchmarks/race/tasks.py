@@ -53,7 +53,8 @@ def _shuffled(rows: Rows) -> Rows:
     return rows.take(np.random.default_rng(0).permutation(len(rows.x)))
 
 
-def _classes(raw: Rows) -> Rows:
+def classes(raw: Rows) -> Rows:
+    """Return standardized features with classes."""
     return _shuffled(Rows(standardize(raw.x), raw.y.astype(np.int64)))
 
 
@@ -66,13 +67,14 @@ def digits(raw: Rows) -> Rows:
     return _shuffled(Rows(intensities(raw.x), raw.y.astype(np.int64)))
 
 
-def _small_digits(raw: Rows) -> Rows:
+def small_digits(raw: Rows) -> Rows:
+    """Return MNIST as 196 intensities with classes."""
     x, y = digits(raw)
     return Rows(x.reshape(-1, 14, 2, 14, 2).mean(axis=(2, 4)).reshape(-1, 196), y)
 
 
 def _own_targets(raw: Rows) -> Rows:
-    x = _small_digits(raw).x
+    x = small_digits(raw).x
     return Rows(x, x)
 
 
@@ -94,22 +96,22 @@ def _characters(raw: Rows) -> Rows:
     return _shuffled(Rows(windows[:, :-1], windows[:, 1:]))
 
 
-def _words(raw: Rows) -> Rows:
+def words(raw: Rows) -> Rows:
     """Each word or mark with those before it. All rare words share the last code."""
-    words = re.findall(r"[a-z']+|[^a-z'\s]", raw.x.tobytes().decode().lower())
-    code = {word: rank for rank, (word, _) in enumerate(Counter(words).most_common(WORDS - 1))}
-    codes = np.array([code.get(word, WORDS - 1) for word in words])
+    text = re.findall(r"[a-z']+|[^a-z'\s]", raw.x.tobytes().decode().lower())
+    code = {word: rank for rank, (word, _) in enumerate(Counter(text).most_common(WORDS - 1))}
+    codes = np.array([code.get(word, WORDS - 1) for word in text])
     windows = sliding_window_view(codes, WORD_CONTEXT + 1)
     return _shuffled(Rows(windows[:, :-1], windows[:, -1]))
 
 
 _TASKS = (
     Task(
-        "sigmoid", "jax", "Sigmoid classifier 16-32-26 on Letter", "letter", _classes,
+        "sigmoid", "jax", "Sigmoid classifier 16-32-26 on Letter", "letter", classes,
         steps=20_000, batch=256, probe=8192, held_out=4000,
     ),
     Task(
-        "relu", "torch", "ReLU classifier 196-96-96-10 on 14 x 14 MNIST", "mnist", _small_digits,
+        "relu", "torch", "ReLU classifier 196-96-96-10 on 14 x 14 MNIST", "mnist", small_digits,
         steps=3000, batch=128, probe=8192, held_out=4096,
     ),
     Task(
@@ -127,7 +129,7 @@ _TASKS = (
     ),
     Task(
         "embedding", "jax", "Next word from 3 embeddings of 32, 1,000 words, on Shakespeare",
-        TEXT, _words, steps=2500, batch=256, probe=4096, held_out=2048,
+        TEXT, words, steps=2500, batch=256, probe=4096, held_out=2048,
     ),
     Task(
         "recurrent", "jax", "GRU of 48 units that reads MNIST row by row", "mnist", digits,

@@ -42,7 +42,7 @@ def test_resuming_at_every_step_changes_nothing(config, dtype):
 def test_an_export_is_plain(config, dtype):
     problem = Bowl([(4, 3), (3,)], dtype)
     saved = export_state(Run.start(problem.start, config).train(problem, 3).state, config)
-    assert saved["format"] == 2
+    assert saved["format"] == 3
     assert saved["config"] == asdict(config)
     for name, value in saved["state"].items():
         assert type(value) in (bool, int, float) or (type(value) is np.ndarray and value.ndim), name
@@ -96,7 +96,7 @@ def test_other_parameters_are_refused(run, shapes):
     ("damage", "message"),
     [
         (lambda s: s.clear(), "not an ASDM2 checkpoint"),
-        (lambda s: s.update(format=3), "format 3.*Upgrade"),
+        (lambda s: s.update(format=4), "format 4.*Upgrade"),
         (lambda s: s.pop("state"), "damaged.*state"),
         (lambda s: s.update(state=None), "damaged"),
         (lambda s: s.update(config=None), "damaged"),
@@ -126,9 +126,10 @@ def test_exporting_under_the_wrong_config_is_refused(run):
 
 
 @pytest.mark.parametrize("name", ["default", "b", "n"])
-def test_a_checkpoint_of_format_1_opens_and_goes_on(name):
-    """The file is never regenerated: a change that fails here needs a migration."""
-    stored = json.loads((ROOT / "tests/core/checkpoints/format-1.json").read_text("utf-8"))[name]
+@pytest.mark.parametrize("file", ["format-1.json", "format-2.json"])
+def test_an_older_checkpoint_opens_and_goes_on(name, file):
+    """The files are never regenerated: a change that fails here needs a migration."""
+    stored = json.loads((ROOT / "tests/core/checkpoints" / file).read_text("utf-8"))[name]
     theta = [np.array(x) for x in stored["theta"]]
     run = Run(theta, *import_state(stored["saved"], theta))
     entries = export_state(run.state, run.config)["state"]

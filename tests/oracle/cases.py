@@ -59,6 +59,9 @@ CASES = {
     "default_restart": problem(Config(), "network", MATRICES, scales={1: 1e5, 2: 1}, steps=30),
     "default_burst": problem(Config(), "network", MATRICES, scales={50: 1e15, 56: 1}, steps=110),
     "default_fading": problem(Config(tracking=0.9), "square", [(4,)], scales={18: 1e-6}),
+    "default_revival": problem(
+        Config(tracking=0.9), "square", [(4,)], scales={18: 1e-7, 43: 1}, steps=80
+    ),
     "default_late_start": problem(Config(), "square", [(4,)], scales={1: 0, 21: 1}, steps=60),
     "default_loss_grows": problem(Config(), "square", [(4,)], scales={30: 10}, steps=80),
     "default_loss_shrinks": problem(Config(), "square", [(4,)], scales={18: 0.01}, steps=80),

@@ -29,11 +29,14 @@ class Gap:
             self.rate = self.top_rate = 1e-5
             self.age, self.readings, self.top_unit = 0, 0, now.unit
             self.streak = 1.0
-            self.mean = dict.fromkeys(["a", "a2", "b", "gap", "base", "own", "unrest"], 0.0)
+            names = ["a", "a2", "b", "s", "s2", "gap", "base", "own", "unrest"]
+            self.mean, reach = dict.fromkeys(names, 0.0), 0.0
         else:
-            self.steer(now, t, t - self.last)
-        self.last = t
-        run.lam = min(1 - 4.7 / sqrt(t + 100), 0.95)
+            reach = self.steer(now, t, t - self.last)
+        self.last, mean = t, self.mean
+        swing = clip(mean["gap"] / mean["base"], 1, 20) if mean["base"] else 1
+        run.events["momentum raised"] += swing > 1 and reach > 0
+        run.lam = min(1 - 4 / sqrt(t + 100) / swing ** (0.4 * min(reach, 1)), 0.95)
         run.beta = self.rate * (1 - run.lam)
         if config.max_step_size is not None and run.beta > config.max_step_size:
             run.events["rate capped"] += 1
@@ -44,7 +47,12 @@ class Gap:
             run.shares = np.minimum(run.shares, config.max_step_size / run.beta)
         run.mu = self.age / (self.age + 7)
         odds = config.trend / (1 - config.trend) * (min(t, 20000) / 500 + 0.1) ** 0.35
-        self.trend = min(1 / (1 + exp(-0.75 * self.quadratic()) / odds), 0.9)
+        odds *= exp(0.75 * self.quadratic() - 1.2 * self.overgrowth(t) - 8 * mean["unrest"] ** 2)
+        self.trend = min(odds / (1 + odds), 0.9)
+
+    def overgrowth(self, t):
+        mean = self.mean
+        return (0.3 + (mean["s"] / sqrt(mean["s2"]) if mean["s2"] else 0)) * t / (t + 100)
 
     def quadratic(self):
         mean = self.mean
@@ -61,11 +69,14 @@ class Gap:
         self.run.events["reading calmed"] += squares.sum() > 8
         a = -g_bar @ now.phi_before / scale
         gap, base = weight * (g - g_bar) ** 2, weight * g_bar**2
+        s = g_bar @ self.run.theta_bar / sqrt(1 + squares.sum() / 2)
         size = min(np.sum((now.raw / now.unit) ** 2), 400)
         reading = {
             "a": a,
             "a2": a * a,
             "b": abs((g - g_bar) @ now.phi_before) / scale,
+            "s": s,
+            "s2": s * s,
             "gap": gap.sum(),
             "base": base.sum(),
             "own": np.sum(weight * g**2),
@@ -82,7 +93,7 @@ class Gap:
         new, gap, base, size = self.read(now)
         if not 1e-12 < size < 1e12:
             events["reading far from the unit"] += 1
-            return
+            return 0.0
         w, before = min(self.readings / (self.readings + 1), 0.84), self.mean
         self.readings += 1
         mean = self.mean = {x: w * before[x] + (1 - w) * new[x] for x in new}
@@ -94,16 +105,17 @@ class Gap:
 
         age = self.age
         target = run.config.disagreement / max(run.theta.size / 2000, 1) ** 0.2
-        target *= (age / 1000 + 0.2) ** 0.06 * exp(0.22 * self.quadratic())
+        target *= (age / 1000 + 0.2) ** 0.06 * exp(0.22 * self.quadratic() - self.overgrowth(t))
+        target /= clip(mean["b"] / sqrt(variance), 1 / 7, 7) ** 0.2 if variance else 1
         unrest = max(mean["unrest"], 0.002)
         target *= (30 * unrest) ** 0.3 / (1 + (unrest / 0.42) ** 4)
         target *= t / (t + 40) + t / (t + 55) * ((1 + reach / 0.14) ** 1.4 - 1)
         wanted = target * mean["base"]
         typical = 2 * sqrt(wanted * max(before["gap"], 1e-4 * wanted))
         error = clip((target * new["base"] - new["gap"]) / typical, -6, 3) if typical else 0
-        if mean["a"] > 2 * mean["b"] and error < min(reach / 4, 0.5):
+        if mean["a"] > 1.7 * mean["b"] and error < min(0.35 * reach, 1):
             events["reach overrules"] += 1
-            error = min(reach / 4, 0.5)
+            error = min(0.35 * reach, 1)
 
         self.streak = 0.7 * self.streak + 0.3 * clip(error, 0, 1)
         pace = min(2 * steps / (age + 2), 0.7)
@@ -117,14 +129,19 @@ class Gap:
                 mean[x] *= exp(-power * change)
 
         self.top_rate = max(self.top_rate, self.rate)
+        stalled = self.rate < exp(-9) * self.top_rate and new["gap"] < 1e-6 * target * new["base"]
         self.rate = exp(log(self.rate) + change)
         strength = run.unit / (3e-5 * self.top_unit)
         if strength < 1:
             events["gradients faded"] += self.rate > strength**2 * self.top_rate
             self.rate = min(self.rate, strength**2 * self.top_rate)
+        elif stalled and age > 12:
+            events["stalled"] += 1
+            self.age = max(age / 3, 12)
         elif reach > 0.6 and new["a"] > 0.6 * new["b"] and age > 12:
             events["age cut"] += 1
             self.age = max(age / min(1.15 + 0.2 * reach, 3), 12)
+        return reach
 
     def extra_move(self, now):
         return self.trend * min(1 - self.run.mu, 0.03) * now.phi_before

@@ -70,8 +70,13 @@ class Run:
             self.events["gradient clipped"] += 1
             clip = config.clip_norm / norm(raw)
         w = config.rho * (1 - config.rho ** (self.t - 1)) / (1 - config.rho**self.t)  # (26)
-        self.s.update(clip * g, w)
-        sg = self.s(clip * g)
+        factor = 1.0
+        if config.tracking and config.tuner == "gap":
+            factor = ((1 + g @ g) / 2) ** -0.3
+        if config.clip_norm is not None and raw.any():
+            factor = min(factor, config.clip_norm / norm(raw))
+        self.s.update(factor * g, w)
+        sg = self.s(factor * g)
         decay = config.weight_decay / self.beta_unit()
         now = SimpleNamespace(
             g=g,

@@ -18,7 +18,7 @@ def balanced(run, now, gap, base, pace):
     def centred(x, bound):
         return np.clip(x - np.average(x, weights=weights), -bound, bound)
 
-    wanted = 1.1 * centred(np.log(phi / m), 3) - 0.55 * centred(np.log(gap / base), 3)
+    wanted = centred(np.log(phi / m), 3) - 0.5 * centred(np.log(gap / base), 3)
     wanted = np.exp(run.config.balance * centred(wanted, 2.5))
     shares, pace = run.shares.copy(), min(pace, 0.3)
     shares[read] = shares[read] ** (1 - pace) * wanted**pace

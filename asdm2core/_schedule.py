@@ -30,7 +30,7 @@ def plan_of(state: State, config: Config) -> Plan:
         check=check,
         measure=state.tuner is not None and check,
         starting=starting,
-        observe=whitens and check | refresh | _due(n, (20, 1), (200, 3), (1020, 6), every=12),
+        observe=whitens and check | refresh | _due(n, (20, 1), (200, 3), (1020, 12), every=17),
         refresh=whitens and refresh,
     )
 

@@ -71,4 +71,5 @@ def _overgrowth(xp: Namespace, means: Means, t: Array) -> Array:
     rate's doing.
     """
     agreement = between(xp, ratio(xp, means.s, xp.sqrt(means.s2), 0.0), -1.0, 1.0)
-    return OVERGROWTH * (agreement + 0.3) * t / (t + 100)
+    beyond_doubt = 3 * at_least(xp, agreement, 0.0) ** 3
+    return OVERGROWTH * (agreement + 0.2 + beyond_doubt) * t / (t + 100)

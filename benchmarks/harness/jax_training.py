@@ -62,17 +62,17 @@ class Training:
 
             return jax.lax.fori_loop(0, steps, step, carry)
 
-        self.params = jax.device_put(params)
-        self.state = jax.jit(transformation.init)(self.params)
+        # Copies, since the loop takes over their memory and a state may hold the parameters.
+        carry = jax.tree.map(jnp.array, (params, jax.jit(transformation.init)(params)))
         self._data = jax.device_put(tuple(data))
         self._answer = jax.jit(method.answer)
         self._clock = machine.clock(device)
         self._rows = np.zeros((_CHUNK, batch), np.int32)
         start = time.perf_counter()
-        carry = self.params, self.state
-        self._loop = jax.jit(loop).lower(carry, self._data, self._rows, np.int32(0)).compile()
+        arguments = carry, self._data, self._rows, np.int32(0)
+        self._loop = jax.jit(loop, donate_argnums=0).lower(*arguments).compile()
         # The first call finishes loading the program; with no steps it changes nothing.
-        finished(self._loop(carry, self._data, self._rows, np.int32(0)))
+        self.params, self.state = finished(self._loop(*arguments))
         self.compile_seconds = time.perf_counter() - start
 
     def advance(self, batches: np.ndarray) -> float:

@@ -52,7 +52,8 @@ class Gap:
 
     def overgrowth(self, t):
         mean = self.mean
-        return (0.3 + (mean["s"] / sqrt(mean["s2"]) if mean["s2"] else 0)) * t / (t + 100)
+        z = mean["s"] / sqrt(mean["s2"]) if mean["s2"] else 0
+        return (0.2 + z + 3 * max(z, 0) ** 3) * t / (t + 100)
 
     def quadratic(self):
         mean = self.mean

@@ -49,7 +49,7 @@ class Matrix(Diagonal):
     def update(self, g, w):
         n = self.run.calls
         refresh = n % (5 if n <= 10 else 10 if n <= 40 else 27 if n <= 200 else 102) == 0
-        observe = n % (1 if n <= 20 else 3 if n <= 200 else 6) == 0
+        observe = n % (1 if n <= 20 else 3 if n <= 200 else 12) == 0
         assert n <= 1020, "later periods are not written out here"
         if observe or refresh or self.run.tuner.measures():
             keep = min(self.seen / (self.seen + 1), 0.96)

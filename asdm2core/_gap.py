@@ -150,15 +150,16 @@ def _steered(
 
     # A θ̄ that lags has averaged over too much: forget, which also lets the rate move faster.
     lags = (reach > LAGGING) & (a > LAGGING * b)
-    # When faded gradients come back, steps are too short even to show that.
+    # When faded gradients come back, steps are too short to show even that. The means are stale.
     stalled = (old.log_rate < top_log_rate - 9) & (now.gap2 < 1e-6 * target * now.base2)
+    stalled = stalled & ~faded
     cut = xp.where(stalled, 3.0, at_most(xp, 1.15 + 0.2 * reach, 3.0))
     younger = between(xp, age / cut, YOUNGEST, age)
     new = old._replace(
         last=admitted.t,
         log_rate=between(xp, log_rate, *LOG_RATES),
-        age=xp.where((lags | stalled) & ~faded, younger, age),
-        readings=old.readings + 1,
+        age=xp.where((lags & ~faded) | stalled, younger, age),
+        readings=xp.where(stalled, 0.0, old.readings + 1),
         streak=streak,
         top_log_rate=top_log_rate,
         means=means,

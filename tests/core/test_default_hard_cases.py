@@ -144,9 +144,10 @@ def test_a_change_of_task():
 
 
 @each_dtype
-def test_the_target_moves_after_exact_convergence(dtype):
+@pytest.mark.parametrize("steps", [1500, 3000, 4000])
+def test_the_target_moves_after_exact_convergence(dtype, steps):
     problem = Regression(dtype, noise=0.0)
-    run = started(problem).train(problem, 3000)
+    run = started(problem).train(problem, steps)
     assert problem.error(run.answer) < 1e-5
     problem.move_target()
     assert problem.error(run.train(problem, 600).answer) < 0.01

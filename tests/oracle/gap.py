@@ -136,9 +136,9 @@ class Gap:
         if strength < 1:
             events["gradients faded"] += self.rate > strength**2 * self.top_rate
             self.rate = min(self.rate, strength**2 * self.top_rate)
-        elif stalled and age > 12:
+        elif stalled:
             events["stalled"] += 1
-            self.age = max(age / 3, 12)
+            self.age, self.readings = min(max(age / 3, 12), age), 0
         elif reach > 0.6 and new["a"] > 0.6 * new["b"] and age > 12:
             events["age cut"] += 1
             self.age = max(age / min(1.15 + 0.2 * reach, 3), 12)

@@ -10,6 +10,7 @@ from .harness import tables
 from .harness.store import RESULTS, Store
 from .paper import report as paper
 from .race import report as race
+from .race.hard_tasks import HARD_TASKS
 from .race.results import Field, open_stores
 from .race.standings import Standing, published
 from .race.tasks import TASKS
@@ -21,7 +22,7 @@ def _race(results: Path, device: str) -> tuple[list[Field], dict[str, list[Stand
     """Return the newest edition of each task at its whole length, and our standings on it."""
     stores = open_stores(results, published=True, device=device)
     fields = []
-    for task in TASKS.values():
+    for task in (TASKS | HARD_TASKS).values():
         editions = [run["key"]["edition"] for run in stores.peers.find(task=task.name)]
         current = [edition for edition in editions if edition.startswith(task.edition(""))]
         fields += [Field(task, edition, stores.peers) for edition in current[-1:]]
@@ -51,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     folder = args.page.parent / "plots"
     folder.mkdir(exist_ok=True)
-    plots.race(race.unchanged(standings), folder / "race.png")
+    plots.race(race.unchanged(race.among(standings, TASKS)), folder / "race.png")
     plots.paper(paper.gather(paper_store.find()), folder / "paper.png")
     plots.classics(methods, folder / "classics.png")
 

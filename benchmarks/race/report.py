@@ -1,15 +1,17 @@
 """The race's tables."""
 
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from ..harness.settings import DEFAULT
 from ..harness.store import Record
 from ..harness.tables import machines, number, span, table
 from . import peers
+from .hard_tasks import HARD_TASKS
 from .results import Field, final_loss
 from .score import best_held_out
 from .standings import Standing, geometric_mean
+from .tasks import TASKS
 
 Standings = Mapping[str, Sequence[Standing]]  # By setting.
 
@@ -89,9 +91,16 @@ def by_setting(standings: Standings) -> str:
     rows = []
     for group in standings.values():
         kept = [e._replace(scores=e.scores[:seeds]) for e in group if e.field.task.name in shared]
-        rows.append(_row(f"`{group[0].curves[0]['spec']}`", kept))
-    comparison = table(["Setting", *_FIGURES, "Worst run"], rows)
-    return f"Tasks: {', '.join(shared)}. Seeds: {seeds}.\n\n{comparison}"
+        speed_ups = [entry.speed_up("untuned", "steps") for entry in kept]
+        rows.append([
+            f"`{group[0].curves[0]['spec']}`",
+            f"**{number(geometric_mean(speed_ups))}**",
+            *map(number, speed_ups),
+            f"{sum(entry.misses('untuned') for entry in kept)}/{seeds * len(kept)}",
+            number(max(entry.worst_over_adam() for entry in kept)),
+        ])  # fmt: skip
+    comparison = table(["Setting", "All", *shared, "Misses", "Worst final loss / Adam's"], rows)
+    return f"Speed-up in steps. Seeds: {seeds}.\n\n{comparison}"
 
 
 def _tasks(fields: Sequence[Field]) -> str:
@@ -176,16 +185,27 @@ def results(standings: Standings) -> str:
     return "\n\n".join(f"#### `{name}`\n\n{_section(group)}" for name, group in plain) or _NOTHING
 
 
+def among(standings: Standings, tasks: Container[str]) -> Standings:
+    """Keep the standings on these tasks, and the settings that have any."""
+    kept = {
+        name: [entry for entry in group if entry.field.task.name in tasks]
+        for name, group in standings.items()
+    }
+    return {name: group for name, group in kept.items() if group}
+
+
 def blocks(fields: Sequence[Field], standings: Standings) -> dict[str, str]:
     """Return the race's parts of the docs page, by marker."""
-    plain = unchanged(standings)
+    plain, nine = unchanged(standings), among(standings, TASKS)
     changed = {name: group for name, group in standings.items() if name not in plain}
     baseline = {name: group for name, group in plain.items() if name == DEFAULT}
     return {
-        "race-tasks": _tasks(fields),
-        "race-results": results(standings),
+        "race-tasks": _tasks([field for field in fields if field.task.name in TASKS]),
+        "race-results": results(nine),
+        "hard-tasks": _tasks([field for field in fields if field.task.name in HARD_TASKS]),
+        "hard-results": results(among(standings, HARD_TASKS)),
         "race-ablation": by_setting(baseline | changed) if changed else _NOTHING,
         "race-peer-losses": _peer_losses(fields),
         "race-peer-held-out": _peer_held_out(fields),
-        "race-peer-costs": _peer_costs(next(iter(plain.values()), [])),
+        "race-peer-costs": _peer_costs(next(iter(unchanged(nine).values()), [])),
     }

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from asdm2core import Config
+from asdm2core import Config, _gap
 from benchmarks.harness import jobs, machine, settings
 from benchmarks.harness.store import Store
 
@@ -76,7 +76,14 @@ def test_the_budget_ends_a_job_in_progress(tmp_path):
     ],
 )
 def test_settings_are_read(spec, name, config):
-    assert settings.parse(spec) == (name, spec, config)
+    assert settings.parse(spec) == (name, spec, config, ())
+
+
+def test_a_constant_holds_for_one_call_and_is_part_of_the_version():
+    setting, usual = settings.parse("wide:WINDOW=3.0"), _gap.WINDOW
+    assert setting.config == Config()
+    assert setting.run(lambda: _gap.WINDOW) == 3.0 != usual == _gap.WINDOW
+    assert setting.version("jax") != settings.parse("default").version("jax")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from asdm2core import Config, export_state, init
+from asdm2core import Config, _targets, export_state, init
 from tests.support import Bowl, Regression, Run
 
 from .classifier import Classifier
@@ -114,3 +114,41 @@ def test_only_measuring_steps_change_the_settings():
     infos = Run.start(problem.start, Config()).train(problem, 300).infos
     changed = [a[:4] != b[:4] for a, b in pairwise(infos)]
     assert changed == [info.measured for info in infos[1:]]
+
+
+def rate_on_noisy_labels():
+    """The late rate of a logistic regression that cannot fit its data."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((4096, 20))
+    y = np.eye(8)[(x @ rng.standard_normal((20, 8)) / 2 + rng.gumbel(size=(4096, 8))).argmax(1)]
+
+    def gradient(w, rows):
+        p = np.exp(x[rows] @ w)
+        return x[rows].T @ (p / p.sum(1, keepdims=True) - y[rows]) / len(rows)
+
+    run = Run.start(np.zeros((20, 8)), Config())
+    for rows in rng.integers(4096, size=(1000, 32)):
+        run = run.step(lambda w, rows=rows: gradient(w, rows))
+    return run.info.rate, np.linalg.norm(gradient(run.answer, np.arange(4096)))
+
+
+def test_an_overgrown_average_lowers_the_rate_and_ends_nearer_the_optimum(monkeypatch):
+    rate, slope = rate_on_noisy_labels()
+    monkeypatch.setattr(_targets, "OVERGROWTH", 0.0)
+    blind_rate, blind_slope = rate_on_noisy_labels()
+    assert rate < 0.7 * blind_rate
+    assert slope < 0.95 * blind_slope
+
+
+def test_a_narrow_valley_without_noise_gets_more_momentum(monkeypatch):
+    def loss_after_a_run():
+        turn = np.linalg.qr(np.random.default_rng(0).standard_normal((20, 20)))[0]
+        hessian = turn * np.logspace(-4, 0, 20) @ turn.T
+        run = Run.start(np.ones(20), Config())
+        for _ in range(600):
+            run = run.step(lambda w: hessian @ w)
+        return run.answer @ hessian @ run.answer
+
+    loss = loss_after_a_run()
+    monkeypatch.setattr(_targets, "OSCILLATION", 0.0)
+    assert loss < 0.5 * loss_after_a_run()

@@ -6,6 +6,8 @@ import pytest
 from benchmarks.harness import datasets, publishers
 from benchmarks.harness.datasets import Rows
 from benchmarks.paper import images
+from benchmarks.race.hard_models import HARD_MODELS
+from benchmarks.race.hard_tasks import HARD_TASKS
 from benchmarks.race.tasks import TASKS, split
 
 ROWS = Rows(np.arange(6).reshape(3, 2), np.array([0, 1, 0]))
@@ -70,3 +72,16 @@ def test_generated_images_differ_and_have_the_stated_scale():
     assert (len(np.unique(curves, axis=0)), len(np.unique(faces, axis=0))) == (5, 6)
     np.testing.assert_allclose([curves.min(), curves.max()], [0, 1], atol=0.01)
     np.testing.assert_allclose([faces.mean(), faces.std()], [0, 1], atol=1e-4)
+
+
+@pytest.mark.parametrize("task", HARD_TASKS.values(), ids=list(HARD_TASKS))
+def test_each_hard_task_fits_its_model(task):
+    random = np.random.default_rng(0)
+    text = np.frombuffer(b"to be, or not to be " * 40, np.uint8)
+    raw = {
+        "mnist": (random.integers(256, size=(64, 28, 28)), random.integers(10, size=64)),
+        "letter": (random.integers(16, size=(64, 16)), random.integers(26, size=64)),
+        datasets.TEXT: (text[:-1], text[1:]),
+    }[task.dataset]
+    model, rows = HARD_MODELS[task.name], task.prepare(datasets.Rows(*raw))
+    assert 0 < model.loss(model.init(random), *rows) < 10

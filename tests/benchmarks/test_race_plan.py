@@ -16,7 +16,7 @@ MACHINE = {"machine": dict.fromkeys(["hardware", "python", "torch", "jax", "opta
 MARKERS = [
     *("race-tasks", "race-results", "race-ablation", "race-peer-losses", "race-peer-held-out"),
     *("race-peer-costs", "paper-verdict", "paper-classifiers", "paper-autoencoders"),
-    *("paper-midway", "classics", "race-gpu"),
+    *("paper-midway", "classics", "race-gpu", "hard-tasks", "hard-results"),
 ]
 
 
@@ -102,5 +102,7 @@ def test_the_report_draws_the_page_from_the_stored_results(tmp_path):
     report.main(["--results", str(tmp_path), "--page", str(page)])
     figures = "2.00 | 4.00 | 0/2 | 2.00 | 0.800 | 0.800 |"
     assert f"| sigmoid | {figures}" in page.read_text("utf-8")
-    assert f"| `plain:normalizer=diagonal` | {figures}" in page.read_text("utf-8")
+    assert "| `plain:normalizer=diagonal` | **4.00** | 4.00 | 0/2 | 0.800 |" in page.read_text(
+        "utf-8"
+    )
     assert (tmp_path / "plots" / "race.png").stat().st_size > 0

@@ -26,19 +26,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--page", type=Path, default=PAGE, metavar="FILE", help="the page to rewrite")
     args = parser.parse_args(argv)
     try:
-        configs = {ours.name: ours.config for ours in map(settings.parse, args.ours)}
+        ours = {setting.name: setting for setting in map(settings.parse, args.ours)}
         tables.fill(args.page.read_text("utf-8"), {"soak": ""})  # fail now, not in an hour
     except (OSError, ValueError) as error:
         parser.error(str(error))
 
     # One undisturbed run serves all backends, and JAX makes it fastest.
     reference = "jax" if "jax" in args.backends else args.backends[0]
-    runs = [*product(configs, args.backends, [True]), *product(configs, [reference], [False])]
+    runs = [*product(ours, args.backends, [True]), *product(ours, [reference], [False])]
     results: dict[tuple[str, str, bool], dict[str, Any]] = {}
     plan = [
         jobs.Job(
             f"{name} on {backend}{'' if disturbed else ', undisturbed'}",
-            partial(soak, backend, configs[name], args.steps, disturbed),
+            partial(ours[name].run, soak, backend, ours[name].config, args.steps, disturbed),
             partial(results.__setitem__, (name, backend, disturbed)),
         )
         for name, backend, disturbed in runs
@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             backend,
             *cells(results.get((name, backend, True)), results.get((name, reference, False))),
         ]
-        for name, backend in product(configs, args.backends)
+        for name, backend in product(ours, args.backends)
     ]
     caption = f"{args.steps:,} steps of each run, on {tables.machines(results.values())}."
     block = f"{tables.table(HEADER.split(', '), rows)}\n\n{caption}"

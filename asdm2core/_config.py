@@ -45,13 +45,13 @@ class Config:
     max_step_size: float | None = None
     normalizer: Literal["matrix", "diagonal", "none"] = "matrix"
     block: int = 64
-    nesterov: bool = True
+    nesterov: bool = False
     tuner: Literal["gap", "hypergradient"] = "gap"
     rho: float = 0.9875
     eps: float = 1e-16
     tracking: float = 0.15
-    disagreement: float = 0.44
-    trend: float = 0.55
+    disagreement: float = 0.4
+    trend: float = 0.6
     balance: float = 1.0
     measure_every: int = 17
     delta: float = 5e-4
@@ -86,7 +86,6 @@ class Config:
         preset: dict[str, Any] = {
             "normalizer": "diagonal" if variant == "n" else "none",
             "tuner": "hypergradient",
-            "nesterov": False,
             "rho": 0.999,
             "eps": 1e-8,
             "tracking": 0.0,

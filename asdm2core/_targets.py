@@ -5,6 +5,8 @@ from ._config import Config
 from ._scalars import at_least, at_most, between, ratio
 from ._state import Means
 
+BRAKE = 5.5  # 1 − λ is this over the root of the count of steps
+
 # How strongly each sign in the readings acts. At 0 it is ignored.
 OVERGROWTH = 1.0
 QUADRATIC = 1.0
@@ -36,7 +38,7 @@ def brake(xp: Namespace, means: Means, reach: Array, t: Array) -> Array:
     """1 − λ. If θ swings across a valley while θ̄ still has far to go, it needs more momentum."""
     swing = between(xp, ratio(xp, means.gap2, means.base2, 1.0), 1.0, 20.0)
     eased = xp.exp(-OSCILLATION * at_most(xp, reach, 1.0) * xp.log(swing))
-    return at_least(xp, 4 * eased / xp.sqrt(t + 100), 0.05)
+    return at_least(xp, BRAKE * eased / xp.sqrt(t + 100), 0.05)
 
 
 def trend(xp: Namespace, means: Means, t: Array, config: Config) -> Array:

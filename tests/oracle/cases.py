@@ -46,7 +46,9 @@ NAN = float("nan")
 CASES = {
     "default_plain": problem(Config(), "network", MATRICES, steps=60),
     "default_blocks": problem(
-        Config(block=2, weight_decay=0.05, clip_norm=0.8, max_step_size=0.02), "network", FOLDED
+        Config(block=2, nesterov=True, weight_decay=0.05, clip_norm=0.8, max_step_size=0.02),
+        "network",
+        FOLDED,
     ),
     "default_diagonal": problem(Config(normalizer="diagonal"), "square", [(3, 2)], steps=60),
     "default_long": problem(Config(), "square", [(4, 2)], steps=240),

@@ -36,7 +36,7 @@ class Gap:
         self.last, mean = t, self.mean
         swing = clip(mean["gap"] / mean["base"], 1, 20) if mean["base"] else 1
         run.events["momentum raised"] += swing > 1 and reach > 0
-        run.lam = min(1 - 4 / sqrt(t + 100) / swing ** (0.4 * min(reach, 1)), 0.95)
+        run.lam = min(1 - 5.5 / sqrt(t + 100) / swing ** (0.4 * min(reach, 1)), 0.95)
         run.beta = self.rate * (1 - run.lam)
         if config.max_step_size is not None and run.beta > config.max_step_size:
             run.events["rate capped"] += 1

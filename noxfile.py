@@ -27,7 +27,7 @@ SUITES = {
     ),
     "benchmarks": (
         [".", TORCH, "psutil", *BENCHMARKS],
-        ["tests/benchmarks", "tests/soak"],
+        ["tests/benchmarks", "tests/soak", "tests/backends/test_moves.py"],
     ),
     "numpy": (
         [".[numpy,plot]", *CORE_TOOLS],

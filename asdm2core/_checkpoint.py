@@ -64,7 +64,7 @@ def import_state(
         if name not in entries:
             raise ValueError(f"The checkpoint has no {name!r}. {_MISFIT}")
         with backend.quiet():
-            return _converted(xp, name, entries.pop(name), like)
+            return converted(xp, name, entries.pop(name), like)
 
     state: State = _map_named(restore, template)
     if entries:
@@ -146,7 +146,8 @@ def _number(xp: Namespace, value: Any) -> bool | int | float:
     return int(value) if xp.isdtype(value.dtype, "integral") else float(value)
 
 
-def _converted(xp: Namespace, name: str, value: Any, like: Any) -> Array:
+def converted(xp: Namespace, name: str, value: Any, like: Any) -> Array:
+    """A copy of a saved value on the library, device and dtype of `like`, which it must fit."""
     if value is None or isinstance(value, str):
         raise ValueError(f"The checkpoint's {name!r} is {value!r:.40}. It is damaged.")
     if isinstance(like, int):

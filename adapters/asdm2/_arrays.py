@@ -7,11 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import asdm2core as core
 from asdm2core import Config, Info
-from asdm2core._checkpoint import _converted
 from asdm2core._checks import check_callable, per_leaf
 from asdm2core._compat import Array, Vector, array_namespace
 
-from . import _archive, _fit
+from . import _archive, _exchange, _fit
 from ._buckets import Buckets
 from ._tree import Tree
 
@@ -171,21 +170,9 @@ class ArrayOptimizer:
 
     def load_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
         """Take over θ, the state and the configuration. A misfit raises and changes nothing."""
-        names, saved = self._tree.names, checkpoint.get("theta")
-        if not isinstance(saved, Mapping):
-            raise ValueError("The checkpoint has no 'theta'. Pass the dict that state_dict gave.")
-        if odd := sorted(set(saved) ^ set(names)):
-            raise ValueError(
-                f"{odd[0]} is in only one of the checkpoint and this optimizer. Build the "
-                "optimizer from parameters like those that were saved."
-            )
-        likes = zip(names, self._buckets.unpack(self._theta), strict=True)
-        theta = [_converted(self._backend.xp, name, saved[name], like) for name, like in likes]
-        # A dict may have been filled in another order when the checkpoint was made.
-        places = {name: i for i, name in enumerate(names)}
-        holds = [places[name] for name in saved]
-        state, config = core.import_state(checkpoint, [theta[i] for i in holds])
-        state = self._buckets.pack_state(state, config, holds)
+        likes = dict(zip(self._tree.names, self._buckets.unpack(self._theta), strict=True))
+        theta, state, config = _exchange.read(checkpoint, likes)
+        state = self._buckets.pack_state(state, config)
         self._theta, self._state, self.config = self._buckets.pack(theta), state, config
         self.info = None
 
@@ -216,11 +203,14 @@ class ArrayOptimizer:
 
     def _on_buckets(self, function: Callable[..., Any], name: str) -> Callable[..., Vector]:
         def packed(*points: Vector) -> Vector:
-            arrays = self._tree.leaves(function(*map(self._unpacked, points)), name)
+            arrays = self._tree.leaves(self._evaluated(function, name, list(points)), name)
             self._check(arrays, name)
             return self._buckets.pack(arrays)
 
         return packed
+
+    def _evaluated(self, function: Callable[..., Any], name: str, points: list[Vector]) -> Any:
+        return function(*map(self._unpacked, points))
 
     def _check(self, arrays: list[Any], source: str) -> None:
         """Packing would hide a wrong shape or dtype from the core's own checks."""

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate, groupby
+from itertools import groupby
 from typing import Any
 
-from asdm2core import Config, State, map_state, pack, pack_state, unpack, unpack_state
-from asdm2core._blocks import runs_of
-from asdm2core._compat import Array, Layout, Shape, Vector, array_namespace, device
+from asdm2core import Config, State, pack, pack_state, unpack, unpack_state
+from asdm2core._compat import Array, Layout, Shape, Vector
+
+from ._exchange import reordered
 
 
 class Buckets:
@@ -17,7 +18,7 @@ class Buckets:
         self._shapes = shapes
         # Matrices of one shape are whitened as a stack, and all other arrays as one run.
         self._order = sorted(range(len(shapes)), key=lambda i: (keys[i], len(shapes[i]), shapes[i]))
-        self._places = _inverse(self._order)
+        self._places = sorted(range(len(shapes)), key=self._order.__getitem__)
         self._sorted = self._order == sorted(self._order)
         members: list[list[int]] = []
         for _, group in groupby(self._order, key=keys.__getitem__):
@@ -43,27 +44,8 @@ class Buckets:
     def unpack_state(self, state: State, config: Config) -> State:
         """The state with one leaf for each of the user's arrays, in their order."""
         state = unpack_state(state, config, self.layout)
-        return _reordered(state, config, [self._shapes[i] for i in self._order], self._places)
+        return reordered(state, config, [self._shapes[i] for i in self._order], self._places)
 
-    def pack_state(self, state: State, config: Config, holds: Sequence[int]) -> State:
-        """The inverse, for a state whose leaf j belongs to the user's array `holds[j]`."""
-        places = _inverse(holds)
-        shapes, order = [self._shapes[i] for i in holds], [places[i] for i in self._order]
-        return pack_state(_reordered(state, config, shapes, order), config, self.layout)
-
-
-def _inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
-def _reordered(state: State, config: Config, shapes: Sequence[Shape], order: list[int]) -> State:
-    """Leaves `order[0]`, `order[1]` and so on of a state whose leaves have `shapes`."""
-    runs = runs_of(tuple((shape,) for shape in shapes), config)
-    edges = [0, *accumulate(len(run.factor_shapes()) for (run,) in runs)]
-    xp = array_namespace(state.shares)
-    shares = xp.take(state.shares, xp.asarray(order, device=device(state.shares)))
-    return map_state(
-        state._replace(shares=shares),
-        lambda leaves: tuple(leaves[i] for i in order),
-        lambda stacks: stacks and tuple(x for i in order for x in stacks[edges[i] : edges[i + 1]]),
-    )
+    def pack_state(self, state: State, config: Config) -> State:
+        """The inverse."""
+        return pack_state(reordered(state, config, self._shapes, self._order), config, self.layout)

@@ -86,7 +86,7 @@ class ASDM2Trainer(Trainer):
         defaults = {field.name: field.default for field in fields(self.args)}
         if changed := [x for x in _FOR_OTHER_OPTIMIZERS if getattr(self.args, x) != defaults[x]]:
             raise ValueError(
-                f"ASDM2 finds its own learning rate, and would ignore {changed} in "
-                "TrainingArguments. Leave them out; to cap the rate or change other settings, "
-                "pass asdm2_config=Config(...)."
+                f"ASDM2 replaces the optimizer and its learning rate, and would ignore {changed} "
+                "in TrainingArguments. Leave them out; to cap the rate or change other "
+                "settings, pass asdm2_config=Config(...)."
             )

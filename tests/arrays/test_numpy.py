@@ -145,3 +145,14 @@ def test_mistaken_calls():
         ASDM2([np.ones(2), np.ones(2)], weight_decay=[0.1])
     with pytest.raises(TypeError, match="no learning rate"):
         ASDM2(np.ones(2), 1e-3)
+
+
+def test_a_gradient_that_writes_to_its_argument_is_refused():
+    def in_place(w):
+        w -= 1
+        return w
+
+    opt = ASDM2(np.zeros(3))
+    with pytest.raises(ValueError, match="grad changed its argument"):
+        opt.step(in_place)
+    assert not opt.iterate.any()

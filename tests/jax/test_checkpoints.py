@@ -61,3 +61,9 @@ def test_a_checkpoint_of_other_parameters_is_refused():
     exported = export_state(optimizer().init(start()), Config())
     with pytest.raises(ValueError, match="saved for other parameters"):
         import_state(exported, start() | {"b": jnp.zeros(5)})
+
+
+def test_exporting_with_another_config_than_the_runs_is_refused():
+    state = optimizer(Config(clip_norm=1.0)).init(start())
+    with pytest.raises(ValueError, match="Pass the Config that went to optimizer"):
+        export_state(state, Config())

@@ -31,7 +31,13 @@ MISTAKES = {
     r"no learning rate to give": lambda: optimizer(1e-3),
     r"multiplier must be a finite number, 0 or more": lambda: optimizer(multiplier={"w": -1.0}),
     r"weight_decay must be .* holds 'high'": lambda: optimizer(weight_decay="high"),
-    r"multiplier does not fit the parameters": lambda: update(optimizer(multiplier={"w": 1.0})),
+    r"multiplier has no value for params\['b'\]": lambda: update(optimizer(multiplier={"w": 1.0})),
+    r"multiplier does not fit.*\['c'\]": lambda: update(optimizer(multiplier={"c": 1.0})),
+    r"weight_decay was given a function of the parameters": lambda: optimizer(
+        weight_decay=lambda params: jax.tree.map(lambda p: 0.1 * (p.ndim > 1), params)
+    ),
+    r"weight_decay must be a finite number.*True": lambda: optimizer(weight_decay={"w": True}),
+    r"after ASDM2 in optax.chain": lambda: update(optax.chain(optimizer(), optax.scale(0.5))),
     r"multiplier must be a finite scalar": lambda: update(optimizer(None, lambda _: jnp.ones(2))),
     r"trainable does not fit": lambda: optimizer(trainable=[True]).init(PARAMS),
     r"trainable gives 'w' for params\['b'\]": lambda: optimizer(trainable="w").init(PARAMS),

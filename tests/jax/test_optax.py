@@ -139,3 +139,24 @@ def test_tree_map_params_finds_every_vector(config):
     shapes = [leaf.shape for leaf in jax.tree.leaves(state)]
     names = [leaf for leaf in jax.tree.leaves(named) if isinstance(leaf, str)]
     assert names == ["b", "w"] * shapes.count((3, 5)) != []
+
+
+def test_a_chain_may_go_on_with_optimizers_for_other_leaves():
+    def only(name, tx):
+        return optax.masked(tx, {"b": name == "b", "w": name == "w"})
+
+    def whole(params, grads):
+        return {"all_params": params}
+
+    for later in (optax.sgd(0.0), optimizer(DIAGONAL, multiplier=0.0)):
+        tx = optax.chain(only("w", optimizer(DIAGONAL)), only("b", later), optax.identity())
+        params, _ = train(tx, extra=whole)
+        assert_close(params, reference(DIAGONAL, names="w")[0], 1e-3)
+
+
+@pytest.mark.parametrize("rate", [3e-4, optax.warmup_cosine_decay_schedule(0, 1e-3, 100, 1000)])
+def test_a_learning_rate_as_the_multiplier_gets_a_warning(rate):
+    with pytest.warns(UserWarning, match="looks like a learning rate"):
+        optimizer(multiplier=rate)
+    # Warnings are errors here.
+    optimizer(multiplier={"w": rate, "b": optax.linear_schedule(0, 1, 100_000)})

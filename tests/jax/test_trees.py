@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 
 from asdm2 import Config
 from asdm2.jax import averaged, info, optimizer
@@ -93,3 +94,17 @@ def test_a_bad_batch_is_skipped_and_training_goes_on():
     params, state = run(step, *after, data[4:])
     assert not info(state).skipped
     assert loss(averaged(params, state), data[0]) < loss(before[0], data[0])
+
+
+def test_a_tree_of_flax_variables_gives_each_leaf_its_setting():
+    model = nnx.Linear(3, 2, bias_init=nnx.initializers.ones, rngs=nnx.Rngs(0))
+    decay = jax.tree.map(lambda p: 1000.0 * (p.ndim > 1), nnx.state(model, nnx.Param))
+    trainer = nnx.Optimizer(model, optimizer(DIAGONAL, weight_decay=decay), wrt=nnx.Param)
+    kernel = model.kernel[...]
+
+    def value_fn(params):
+        return 1e-3 * jnp.sum(jax.tree.leaves(params)[1])  # the kernel
+
+    trainer.update(model, jax.grad(value_fn)(nnx.state(model, nnx.Param)), value_fn=value_fn)
+    assert jnp.all(abs(model.kernel[...]) < abs(kernel))
+    assert jnp.all(model.bias[...] == 1)

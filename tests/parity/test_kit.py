@@ -121,7 +121,9 @@ def test_the_command_prints_and_writes_a_table(folder, capsys, monkeypatch):
     assert all(0 < row["error"] <= row["tolerance"] for row in rows[:4])
     assert "not installed" in capsys.readouterr().out.splitlines()[-1]
     # A backend that was asked for by name may not be missing.
-    assert main(["--traces", str(folder), "--backend", "torch"]) == 1
+    with pytest.raises(SystemExit, match="2"):
+        main(["--traces", str(folder), "--backend", "torch"])
+    assert "torch is not installed" in capsys.readouterr().err
 
 
 def test_the_command_fails_on_a_mismatch(folder, capsys):

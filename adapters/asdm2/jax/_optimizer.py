@@ -15,10 +15,10 @@ from ._backend import astype, backend_for, core_numerics
 from ._devices import check_data_parallel
 from ._loss import Loss, bound
 from ._order import in_place
-from ._scales import check_scale, scales_now
+from ._scales import check_multiplier, check_scale, scales_now
 from ._state import ASDM2State, paths_of, unwrap, wrap
 from ._trees import Leaves, Path, Tree, pick, replaced, trained
-from ._wrappers import is_placeholder, refuse_multi_steps, whole_model
+from ._wrappers import is_placeholder, refuse_later_changes, refuse_multi_steps, whole_model
 
 
 def optimizer(
@@ -68,13 +68,13 @@ def optimizer(
     """
     if not isinstance(config, Config | None):
         raise TypeError(
-            f"config must be a Config, not {config!r}. Call optimizer() with no argument: there is "
-            "no learning rate to give."
+            f"config must be a Config, not {config!r}. There is no learning rate to give; pass "
+            "other settings as in optimizer(Config(weight_decay=0.01))."
         )
     settings = config or Config()
     if weight_decay is None:
         weight_decay = settings.weight_decay
-    check_scale("multiplier", multiplier)
+    check_multiplier(multiplier)
     check_scale("weight_decay", weight_decay)
     axes = tuple(axis_name) if isinstance(axis_name, tuple | list) else (axis_name,)
     axes = () if axis_name is None else axes
@@ -87,7 +87,7 @@ def optimizer(
         leaves = tuple(theta.values())
         with core_numerics():
             core = asdm2core.init(leaves, settings, backend=backend_for(leaves))
-        return wrap(core, None, params, theta)
+        return wrap(core, None, settings, params, theta)
 
     def update(
         updates: Tree,
@@ -102,6 +102,7 @@ def optimizer(
         _check_call(state, params)
         selected, paths, core = trained(params, trainable), paths_of(state), unwrap(state)
         _check_selection(list(selected), paths)
+        refuse_later_changes(paths)
         theta, direction = tuple(selected.values()), pick("grads", updates, paths)
         raw = None if grad is None else pick("grad", grad, paths)
         check_data_parallel(theta, direction + (raw or ()), None if axis_name is None else axes)
@@ -130,7 +131,7 @@ def optimizer(
         core = in_place(core, theta, moves)
         still = jax.tree.map(_no_update, params)
         updates = replaced(still, dict(zip(paths, moves, strict=True)))
-        return updates, wrap(core, used, params, selected)
+        return updates, wrap(core, used, settings, params, selected)
 
     return optax.GradientTransformationExtraArgs(init, update)
 

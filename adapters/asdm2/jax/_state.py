@@ -1,5 +1,6 @@
 """The state as a pytree, and what can be read from it or done to it between steps."""
 
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 import asdm2core
-from asdm2core import Info, State, map_state
+from asdm2core import Config, Info, State, map_state
 
 from ._backend import backend_for, is_traced
 from ._devices import place
@@ -18,10 +19,16 @@ class ASDM2State(NamedTuple):
     """The optimizer's state. It holds only arrays, so Orbax and Flax can save it as it is.
 
     Each vector in `core` is a tree like the parameters, with None for those that are not trained.
+    `config` is a checksum of the settings.
     """
 
     core: State
     info: Info
+    config: jax.Array
+
+
+def fingerprint(config: Config) -> int:
+    return zlib.crc32(repr(config).encode()) // 2  # fits an int32
 
 
 def paths_of(state: ASDM2State) -> list[Path]:
@@ -29,7 +36,9 @@ def paths_of(state: ASDM2State) -> list[Path]:
     return list(by_path(state.core.phi[0]))
 
 
-def wrap(core: State, used: Info | None, params: Tree, theta: dict[Path, jax.Array]) -> ASDM2State:
+def wrap(
+    core: State, used: Info | None, config: Config, params: Tree, theta: dict[Path, jax.Array]
+) -> ASDM2State:
     """The core's state as a pytree whose types, shapes and devices never change in a run."""
     fresh = used is None
     if used is None:
@@ -41,13 +50,14 @@ def wrap(core: State, used: Info | None, params: Tree, theta: dict[Path, jax.Arr
     core = core._replace(
         calls=jnp.asarray(core.calls, jnp.int32), starting=jnp.asarray(core.starting, bool)
     )
-    core, placed = place(core, used, tuple(theta.values()), fresh=fresh)
+    others = used, jnp.asarray(fingerprint(config), jnp.int32)
+    core, placed = place(core, others, tuple(theta.values()), fresh=fresh)
 
     def as_tree(vector: Leaves) -> tuple[Tree]:
         leaves = {path: x for path, x in zip(theta, vector, strict=True) if x is not None}
         return (only(params, leaves) if leaves else None,)
 
-    return ASDM2State(map_state(core, as_tree, tuple), placed)
+    return ASDM2State(map_state(core, as_tree, tuple), *placed)
 
 
 def unwrap(state: ASDM2State) -> State:

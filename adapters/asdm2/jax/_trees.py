@@ -57,14 +57,25 @@ def only(tree: Tree, leaves: Mapping[Path, Any]) -> Tree:
 
 
 def spread(name: str, prefix: Tree, params: Tree) -> dict[Path, Any]:
-    """One value for each parameter, from one for all of them or one for each subtree."""
-    try:
-        return by_path(jax.tree.broadcast(prefix, params))
-    except ValueError as error:
+    """Each parameter's value, from one for all or one for each subtree; None where it has none."""
+    given, values, used = by_path(prefix), {}, set()
+    # An empty node, such as None, needs no value but may have one.
+    for keys, node in jax.tree.leaves_with_path(params, is_leaf=_is_empty):
+        above = (_name(keys[:depth]) for depth in range(len(keys) + 1))
+        if (owner := next(filter(given.__contains__, above), None)) is not None:
+            used.add(owner)
+        if not _is_empty(node):
+            values[_name(keys)] = None if owner is None else given[owner]
+    if extra := [path for path in given if path not in used]:
         raise ValueError(
-            f"{name} does not fit the parameters. Pass one value, or a tree with their structure "
-            "in which one value may stand for a whole subtree."
-        ) from error
+            f"{name} does not fit the parameters, which have nothing at {extra[0]}. Pass one "
+            "value, or a tree with their structure in which one value may stand for a subtree."
+        )
+    return values
+
+
+def _is_empty(node: Tree) -> bool:
+    return not jax.tree.leaves(node)
 
 
 def trained(params: Tree, trainable: Tree) -> dict[Path, jax.Array]:

@@ -32,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     if args.tolerance is not None and not args.compare:
         parser.error("--tolerance goes with --compare; the golden traces have their own")
+    if missing := [name for name in args.backend or () if not _is_installed(name)]:
+        parser.error(f"{missing[0]} is not installed; install it, or leave --backend out")
     try:
         if args.compare:
             tolerance = TOLERANCES["float64"] if args.tolerance is None else args.tolerance
@@ -47,6 +49,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     return int(any(row["result"] == "FAILED" for row in rows))
 
 
+def _is_installed(backend: str) -> bool:
+    return all(map(find_spec, BACKENDS[backend].modules))
+
+
 def _compared(paths: Sequence[Path], tolerance: float) -> Row:
     got, expected = map(Recording.load, paths)
     try:
@@ -59,7 +65,7 @@ def _replayed(
     names: list[str] | None, dtypes: list[str] | None, traces: list[Trace]
 ) -> Iterator[Row]:
     for name in names or BACKENDS:
-        if not names and not all(map(find_spec, BACKENDS[name].modules)):
+        if not _is_installed(name):
             yield _row(name, found="not installed")
             continue
         # One broken backend must not hide the results of the others.

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ._modules import Modules
 from ._precision import no_autocast
-from ._refusals import loss_scaling, not_a_loss
+from ._refusals import explain_stale_graph, loss_scaling, not_a_loss
 
 Closure = Callable[[], Any]
 
@@ -40,8 +40,12 @@ def evaluate_more(closure: Closure, params: list[Tensor]) -> Any:
 def _backward(loss: Any) -> Tensor:
     if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
         raise not_a_loss(loss)
-    with no_autocast(loss.device):
-        loss.backward()
+    try:
+        with no_autocast(loss.device):
+            loss.backward()
+    except RuntimeError as error:
+        explain_stale_graph(error)
+        raise
     return loss
 
 

@@ -1,6 +1,6 @@
 """The optimizer that users see."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import wraps
@@ -12,7 +12,7 @@ from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global
 
 from asdm2core import Config, Info
 
-from . import _refusals, _state_dict
+from . import _exchange, _refusals, _state_dict
 from ._closure import Closure
 from ._shards import local
 from ._step import Step
@@ -258,6 +258,25 @@ class ASDM2(torch.optim.Optimizer):
 
         with torch.no_grad(), self.register_load_state_dict_pre_hook(take_run):
             super().load_state_dict(state_dict)
+
+    def export_state(self) -> dict[str, Any]:
+        """The run as NumPy arrays and numbers, for another library to take over."""
+        params = _exchange.named(self.param_groups, self._trainee.module)
+        with torch.no_grad():
+            self._trainee.hold(self.param_groups, self.average)  # takes in any edits
+            return _exchange.exported(self._trainee.checkpoint(self.param_groups), params)
+
+    def import_state(self, checkpoint: Mapping[str, Any]) -> None:
+        """Take over another library's run, its weights included. A misfit changes nothing."""
+        self._check_outside_closure()
+        params = _exchange.named(self.param_groups, self._trainee.module)
+        with torch.no_grad():
+            saved = _exchange.imported(checkpoint, params, self.average)
+            self._trainee.take_over(saved, self.param_groups)
+        self._now.step, usual = None, self.defaults["weight_decay"]
+        for group in (*self.param_groups, self.defaults):
+            if group["weight_decay"] == usual:
+                group["weight_decay"] = self.config.weight_decay
 
     def __getstate__(self) -> dict[str, Any]:
         ours = {"_trainee": self._trainee, "_now": _Now(self.average, self.info)}

@@ -10,12 +10,15 @@ from torch import Tensor, nn
 
 from asdm2core import Config
 
+from .._multipliers import warn_if_a_rate
+
 EXAMPLE = """
     for x, y in batches:
         loss = optimizer.step(lambda: loss_function(model(x), y))
 """
 _TRAINERS = (
-    "With a trainer, use its integration: asdm2.lightning, asdm2.transformers or asdm2.accelerate."
+    "With a trainer, use its integration: asdm2.lightning.ASDM2Callback, "
+    "asdm2.transformers.ASDM2Trainer or asdm2.accelerate.backward."
 )
 
 
@@ -37,6 +40,15 @@ def not_a_loss(loss: Any) -> Exception:
         f"The closure left no gradient on the optimizer's parameters, and returned {found}. "
         f"Return the loss as one number with its graph, or call backward in the closure:\n{EXAMPLE}"
     )
+
+
+def explain_stale_graph(error: RuntimeError) -> None:
+    """Autograd's own advice for these two errors would not help."""
+    if "modified by an inplace operation" in str(error) or "a second time" in str(error):
+        error.add_note(
+            "If the closure returns a loss that was computed before the step, move the whole "
+            f"forward pass into it. ASDM2 sets the weights before each call:\n{EXAMPLE}"
+        )
 
 
 def changing_batch(change: float) -> Exception:
@@ -84,6 +96,20 @@ def check_group(group: dict[str, Any]) -> None:
         )
 
 
+def check_progress(groups: list[dict[str, Any]], *, reached: bool) -> None:
+    """Warn of a run that is valid, but will go nowhere."""
+    if not reached:
+        warnings.warn(
+            "None of ASDM2's parameters has had a gradient yet. The closure must compute its loss "
+            "with the model that the optimizer was made for, and not with a copy.",
+            stacklevel=2,
+        )
+    # Schedulers keep their peak under one of the other two names.
+    rates = [group.get(name, 0) for group in groups for name in ("lr", "initial_lr", "max_lr")]
+    if not any(isinstance(x, Tensor) for x in rates):
+        warn_if_a_rate(max(rates), "The groups' 'lr'")
+
+
 def callers() -> dict[str, Any]:
     """The objects whose stepping methods are on the stack, by the names of their classes."""
     frame, found = inspect.currentframe(), {}
@@ -120,8 +146,8 @@ def check_arguments(config: Any, module: Any, others: dict[str, Any]) -> None:
         )
     if not isinstance(config, Config | None):
         raise TypeError(
-            f"config must be a Config, not a {type(config).__name__}. Leave it out: there is no "
-            "learning rate to give."
+            f"config must be a Config, not a {type(config).__name__}. There is no learning rate to "
+            "give; pass other settings as in Config(weight_decay=0.01)."
         )
     if not isinstance(module, nn.Module | None):
         raise TypeError(f"module must be a torch.nn.Module, not a {type(module).__name__}.")

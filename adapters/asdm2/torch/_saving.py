@@ -4,6 +4,7 @@ That is the form which `torch.optim` and distributed checkpoints know. It does n
 packing, so it also carries a run over when parameters are frozen, added, cast or moved.
 """
 
+from collections.abc import Container, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -29,35 +30,53 @@ class Saved(NamedTuple):
 
 def save(run: Run) -> Saved:
     """Views of the run's own tensors, not copies."""
-    weights, config, unreached = run.weights, run.config, set(run.unreached)
+    weights, config = run.weights, run.config
     state = mapped(run.engine.tensor, run.state)
     shared = export_state(unpack_state(state, config, weights.layout, **_local(run)), config)
-    tensors = {}
-    named = _names(weights.params, config)
-    each = zip(weights.params, run.theta.views, shared["state"].pop("shares"), named, strict=True)
-    for param, theta, share, names in each:
+    shared["holds_average"] = run.holds_average
+    return split(shared, weights.params, run.theta.views, config, set(run.unreached))
+
+
+def split(
+    shared: dict[str, Any],
+    params: list[Tensor],
+    theta: Sequence[Tensor],
+    config: Config,
+    unreached: Container[Tensor],
+) -> Saved:
+    """Move the arrays of an exported state to the parameters that they belong to."""
+    entries, tensors = shared["state"], {}
+    each = zip(params, theta, entries.pop("shares"), _names(params, config), strict=True)
+    for param, point, share, names in each:
         reached = torch.tensor(param not in unreached)
-        own = tensors[param] = {"theta": as_shard(theta, param), "reached": reached, "share": share}
+        own = tensors[param] = {"theta": as_shard(point, param), "reached": reached, "share": share}
         for name, exported, like_param in names:
-            if (value := shared["state"].pop(exported, None)) is not None:
+            if (value := entries.pop(exported, None)) is not None:
                 own[name] = as_shard(value, param) if like_param else value
-    return Saved(shared | {"holds_average": run.holds_average}, tensors)
+    return Saved(shared, tensors)
+
+
+def joined(saved: Saved, params: list[Tensor], config: Config) -> dict[str, Any]:
+    """The inverse: the entries of an exported state, for this process's part of `params`."""
+    shared, tensors = saved
+    entries = dict(shared["state"])
+    if all("share" in tensors[p] for p in params):
+        entries["shares"] = torch.stack([local(tensors[p]["share"]).cpu() for p in params])
+    for param, names in zip(params, _names(params, config), strict=True):
+        own = tensors[param]
+        for name, exported, like_param in names:
+            if name in own and not (shared["frozen"] and name.startswith("tuner")):
+                entries[exported] = cut(own[name], param) if like_param else local(own[name])
+    return entries
 
 
 def restore(run: Run, saved: Saved) -> None:
     """Fill a new run. A parameter that `saved` does not know keeps its fresh state."""
     weights, shared = run.weights, saved.shared
     tensors = save(run).tensors | saved.tensors
-    entries = dict(shared["state"])
-    if all("share" in tensors[p] for p in weights.params):
-        entries["shares"] = [float(local(tensors[p]["share"])) for p in weights.params]
-    named = _names(weights.params, run.config)
-    for param, theta, names in zip(weights.params, run.theta.views, named, strict=True):
-        own = tensors[param]
-        theta.copy_(cut(own["theta"], param))
-        for name, exported, like_param in names:
-            if name in own and not (shared["frozen"] and name.startswith("tuner")):
-                entries[exported] = cut(own[name], param) if like_param else local(own[name])
+    entries = joined(Saved(shared, tensors), weights.params, run.config)
+    for param, theta in zip(weights.params, run.theta.views, strict=True):
+        theta.copy_(cut(tensors[param]["theta"], param))
     # Checking and packing take several copies, for which the host has more room than a GPU.
     like = [torch.empty(x.shape, dtype=x.dtype, device="cpu") for x in run.theta.views]
     backend = Backend(layout=tuple((tuple(p.shape),) for p in weights.params))

@@ -13,8 +13,11 @@ from asdm2core import Info
 from ._closure import Closure, Replay, evaluate, evaluate_more
 from ._modules import graph_of
 from ._passes import AUDITED_STEPS, Passes
+from ._refusals import check_progress
 from ._trainee import Trainee
 from ._weights import Groups
+
+_CHECKED_CALL = 20  # by then any scheduler is attached
 
 
 class Step:
@@ -117,6 +120,8 @@ class Step:
         run = self._run
         if run.unreached:
             run = self._run = self._trainee.regrouped(self._groups)
+        if run.state.calls == _CHECKED_CALL:
+            check_progress(self._groups, reached=len(run.unreached) < len(self.params))
         run.gradient.read(run.weights.gradients())
         if self._replay is None:
             info = run.step(self._groups, average)

@@ -131,6 +131,12 @@ class Trainee:
         self._modules, self._correction = None, saved.shared["batch_norm"]
         self.findings.exact = self.may_be_exact and saved.shared["exact"]
 
+    def take_over(self, saved: Saved, groups: Groups) -> None:
+        """Go on with a run from another library, whose weights replace the model's."""
+        self._install(saved, groups, set())
+        self._modules, self._correction = None, []
+        self.show()
+
     def __getstate__(self) -> dict[str, Any]:
         """Programs and views survive neither pickling nor `deepcopy`."""
         with torch.no_grad():

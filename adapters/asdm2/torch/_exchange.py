@@ -1,0 +1,50 @@
+"""Between a saved run and the checkpoint that the other adapters read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from asdm2core import Config, export_state
+
+from .._exchange import read
+from ._saving import Saved, joined, split
+from ._shards import is_sharded
+from ._weights import Groups
+
+
+def named(groups: Groups, module: nn.Module | None) -> dict[str, Tensor]:
+    """The trained parameters, as `dict(module.named_parameters())` or else a list would be."""
+    params = dict.fromkeys(p for group in groups for p in group["params"] if p.requires_grad)
+    if any(map(is_sharded, params)):
+        raise ValueError(
+            "A sharded run cannot move to or from another library. Load its state_dict beside a "
+            "model that is not sharded, and move that run."
+        )
+    known = {p: name for name, p in module.named_parameters()} if module else {}
+    return {f"theta[{known.get(p, i)!r}]": p for i, p in enumerate(params)}
+
+
+def exported(saved: Saved, params: Mapping[str, Tensor]) -> dict[str, Any]:
+    shared = saved.shared
+    state = joined(saved, list(params.values()), Config(**shared["config"]))
+    theta = {name: saved.tensors[p]["theta"] for name, p in params.items()}
+    return {name: shared[name] for name in ("format", "config", "frozen")} | {
+        "state": {name: _on_host(x) for name, x in state.items()},
+        "theta": {name: _on_host(x) for name, x in theta.items()},
+    }
+
+
+def imported(checkpoint: Mapping[str, Any], params: Mapping[str, Tensor], average: bool) -> Saved:
+    likes = {name: torch.empty_like(p, device="cpu") for name, p in params.items()}
+    theta, state, config = read(checkpoint, likes)
+    shared = export_state(state, config) | {"holds_average": average}
+    return split(shared, list(params.values()), theta, config, unreached=())
+
+
+def _on_host(value: Any) -> Any:
+    """NumPy has no bfloat16."""
+    if not isinstance(value, Tensor):
+        return value
+    return value.to("cpu", torch.promote_types(value.dtype, torch.float32)).numpy()

@@ -15,6 +15,7 @@ LONG_PATIENCE = 30  # the same for small gradients after the first steps: chance
 YOUNG = 40  # steps; a later change of a tracked unit keeps what the run has learned
 NEGLIGIBLE = 1e-6  # a squared norm below this, in a tracked unit, is an outlier
 TRACKED_PEAK = 400.0  # a tracked unit lets through no larger a squared norm than this
+HEADROOM = 1e6  # whitening takes the gradient as it came, and can enlarge it by less than this
 
 
 class Admitted(NamedTuple):
@@ -41,8 +42,11 @@ def admit(
     backend: Backend,
 ) -> Admitted:
     xp, old = backend.xp, state.gauge
+    due = check
+    if backend.cond and check is not False:
+        due = check & ((state.t == 0) | (old.outliers >= PATIENCE))  # saves two passes
     unit, fresh = backend.branch(
-        check,
+        due,
         lambda: _first_unit(g, state, config, backend),
         lambda: (old.unit, False if check is False else xp.zeros_like(state.t, dtype=xp.bool)),
     )
@@ -59,6 +63,8 @@ def admit(
         fits = xp.where(fresh, xp.isfinite(norm2), fits)
         begun, outlier = begun | fresh, xp.where(fresh, ~fits, outlier)
     usable = fits & others_usable(unit, fresh)
+    if state.factors.roots:
+        usable = usable & (unit * xp.sqrt(norm2) < float(xp.finfo(unit.dtype).max) / HEADROOM)
     live = usable & begun
     if check is not False:
         restart = live & fresh & (state.t <= YOUNG) if config.tracking else live & fresh

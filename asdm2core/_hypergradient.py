@@ -37,8 +37,8 @@ def usable(products: Products, unit: Array, backend: Backend) -> Array:
     """Whether all are finite, their squares included."""
     triples = zip(products.g_bar, products.h_a_beta, products.h_a_lambda, strict=True)
     k = -1 / unit  # a factor that g's own sum shared would be stored as a whole array
-    squares = backend.totals(((x * k) ** 2 for x in triple) for triple in triples)
-    return backend.xp.isfinite(sum(squares, products.start))
+    squares = backend.total((x * k) ** 2 + (y * k) ** 2 + (z * k) ** 2 for x, y, z in triples)
+    return backend.xp.isfinite(squares + products.start)
 
 
 def curvature(h_sg: Vector, normalized: Normalized, unit: Array, backend: Backend) -> Array:

@@ -60,14 +60,10 @@ def normalize(
         limit = config.clip_norm / admitted.unit
         clip = at_most(xp, ratio(xp, limit, xp.sqrt(admitted.norm2), 1.0), clip)
 
-    def gradient() -> Vector:
-        """A traced branch makes its own: what goes into one is stored whole on every step."""
-        return admitted.gradient(xp, clip)
-
     old = state.factors
     seen, covariances = backend.branch(
         plan.observe,
-        lambda: observe(old, gradient(), admitted.live, runs, backend),
+        lambda: observe(old, admitted.gradient(xp, clip), admitted.live, runs, backend),
         lambda: (old.seen, old.covariances),
     )
     roots = backend.branch(
@@ -76,7 +72,8 @@ def normalize(
         lambda: old.roots,
     )
     s = Normalizer((), Factors(seen, covariances, roots), runs, config.eps, backend)
-    g = s.whiten(gradient())
+    # Scaling after the products, and not before, joins a pass that is needed anyway.
+    g = admitted._replace(raw=s.whiten(admitted.raw)).gradient(xp, clip)
     w = xp.where(admitted.live, _past_weight(xp, admitted, config.rho), 1.0)
     if state.mean_square:
         pairs = zip(state.mean_square, g, strict=True)

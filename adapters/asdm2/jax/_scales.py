@@ -38,7 +38,7 @@ def check_scale(name: str, given: Tree) -> None:
             )
         if isinstance(value, Real):
             # A mask's True would be a decay of 1.
-            flag = name == "weight_decay" and value is True
+            flag = name == "weight_decay" and isinstance(value, bool) and value
             valid = 0 <= float(value) < math.inf and not flag
         else:
             valid = callable(value) or getattr(value, "shape", None) == ()

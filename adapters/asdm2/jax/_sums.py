@@ -9,7 +9,6 @@ import numpy as np
 from ._trees import Leaves
 
 _LONGEST_SEQUENCE = 8192  # float32 terms that can be added one by one and keep four digits
-_SHORT = 1024  # entries, up to which one slow kernel beats three fast ones
 _CACHED = 2**18  # entries
 
 
@@ -51,8 +50,6 @@ def stack(arrays: Sequence[jax.Array], *, axis: int = 0) -> jax.Array:
 
 def _sum(term: jax.Array) -> jax.Array:
     """XLA's tree of sums takes several times as long as a product, on a matrix in the cache."""
-    if is_simple(term) and term.ndim and 0 < term.size <= _SHORT:
-        return sums((term, term))[0]
     if is_simple(term) and term.ndim > 1 and term.size <= _CACHED:
         term = term @ jnp.ones(term.shape[-1], term.dtype)
     return jnp.sum(term)

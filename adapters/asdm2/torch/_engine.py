@@ -18,6 +18,7 @@ class Engine:
     Attributes:
         backend: What to pass to the core.
         average: Leaves that each step is to fill with θ̄, while θ and the state are in the cache.
+            None stands for those of the gradient.
         again: Repeats the last step's arithmetic on whatever its other inputs now hold.
     """
 
@@ -26,7 +27,7 @@ class Engine:
 
     def __init__(self, compiler: Compiler | None) -> None:
         self.compiler = compiler
-        self.average: tuple[Any, ...] = ()
+        self.average: tuple[Any, ...] | None = ()
 
     def array(self, tensor: Any) -> Any:
         """A tensor as the core is to see it, without a copy. Anything else as it is."""

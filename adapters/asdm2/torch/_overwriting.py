@@ -18,7 +18,12 @@ class Storage(NamedTuple):
     def overwriting(
         self, advance: Callable[..., Any], average: Any, theta: Any, state: State, *rest: Any
     ) -> tuple[Any, State, Info]:
-        """`advance` in place, with θ̄ written into `average`. What is not writable is made anew."""
+        """`advance` in place, with θ̄ written into `average`. What is not writable is made anew.
+
+        An `average` of None means the gradient. As an argument of its own, a compiler would take
+        it for other memory.
+        """
+        average = rest[0].g if average is None else average
         new_theta, new_state, info = advance(theta, state, *rest)
         theta_bar = averaged(new_theta, new_state, backend=rest[-1]) if average else ()
         old = flattened((theta, state, average), [])

@@ -28,13 +28,14 @@ class Loss(NamedTuple):
 
 
 class Run:
-    """Three packed copies of the weights, and the state.
+    """Packed copies of the weights, and the state.
 
     Attributes:
         theta: θ.
         held: What the last step left in the model. It shows edits, and it is the way back from a
             step that fails.
-        gradient: g(θ) within a step, and scratch before that.
+        gradient: g(θ) within a step, and scratch before that. On a CPU it borrows the memory of
+            `held`. A GPU needs the scratch beside `held` in every step, to look for edits.
         holds_average: Whether `held` is θ̄, or else θ.
         unreached: The parameters that have never had a gradient.
     """
@@ -43,7 +44,9 @@ class Run:
         self.weights, self.config, self._compiling = weights, config, compiling
         self.theta, self.held = (weights.flat().read(weights.tensors()) for _ in range(2))
         # In the state's dtype: the core would cast any other, and a shortcut reuse that copy.
-        self.gradient = self.theta.blank(weights.working_dtype)
+        fits = all(x.is_cpu and x.dtype == weights.working_dtype for x in self.held.leaves)
+        self.gradient = self.held if fits else self.theta.blank(weights.working_dtype)
+        self._lent = False
         self._edits = Edits(self.held)
         self.holds_average = False
         self.unreached = list(weights.params)
@@ -90,9 +93,10 @@ class Run:
         engine, tensors = self.engine, self.weights.tensors()
         if not self._edits.possible(tensors):
             return
-        self.gradient.read(tensors)
+        scratch = self.theta.blank() if self.gradient is self.held else self.gradient
+        now = mapped(engine.array, scratch.read(tensors).leaves)
         phi = self.state.phi if self.holds_average else None
-        arrays = self._theta, self.state.residual, phi, self._held, self._gradient
+        arrays = self._theta, self.state.residual, phi, self._held, now
         engine.backend.run(_adopt, *arrays, engine.backend.xp)
 
     def hold(self, average: bool) -> None:
@@ -101,7 +105,18 @@ class Run:
         point = averaged(self._theta, self.state, backend=backend) if average else self._theta
         for target, source in zip(self._held, point, strict=True):
             target[...] = source
-        self.holds_average = average
+        self.holds_average, self._lent = average, False
+
+    def show(self) -> None:
+        """Put into the model what it holds between steps."""
+        if self._lent:  # to a step that failed
+            self.hold(self.holds_average)
+        self.place(self.held)
+
+    def take_gradient(self) -> None:
+        """Copy in the model's gradient, for the step that follows."""
+        self._lent = self.gradient is self.held
+        self.gradient.read(self.weights.gradients())
 
     def place(self, point: Flat) -> None:
         """Write a point into the model."""
@@ -126,7 +141,8 @@ class Run:
         if self._drive.update(groups) or self._fills_average != average:
             self._shortcuts.clear()
             self._fills_average = average
-            self.engine.average = self._held if average else ()
+            target = None if self.gradient is self.held else self._held
+            self.engine.average = target if average else ()
         if shortcut := self._shortcuts.get(plan):
             moved, info = shortcut(state)
             self.state = moved._replace(calls=state.calls + 1, starting=state.starting)
@@ -137,7 +153,7 @@ class Run:
                 self._shortcuts[plan] = self.engine.again
             del self.engine.again  # it would keep a measuring step's products alive
         self._planned = None, None
-        self.holds_average = average
+        self.holds_average, self._lent = average, False
         if not average:
             self.hold(average)
         return info

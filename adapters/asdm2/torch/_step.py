@@ -122,11 +122,12 @@ class Step:
             run = self._run = self._trainee.regrouped(self._groups)
         if run.state.calls == _CHECKED_CALL:
             check_progress(self._groups, reached=len(run.unreached) < len(self.params))
-        run.gradient.read(run.weights.gradients())
+        run.take_gradient()
         if self._replay is None:
             info = run.step(self._groups, average)
         else:
             true = run.collect(self._untouched) if self._untouched else run.gradient
+            self._untouched = None
             passes = Passes(run, self._modules, self._replay, self._trainee.findings, true)
             self.repeating = True
             info = passes.step(self._groups, average)

@@ -24,6 +24,8 @@ from ._weights import Weights
 
 # A CUDA graph keeps its temporaries for good, and larger models do not wait for launches anyway.
 LARGEST_GRAPHED = 2**24
+# On a CPU, an uncompiled step on more parameters than this spends seconds on its temporaries.
+LARGEST_UNCOMPILED = 2**23
 
 _STORAGE = Storage(lambda x: isinstance(x, Tensor), Tensor.clone, Tensor.copy_)
 
@@ -101,10 +103,12 @@ class TorchEngine(Engine):
     def _stays_eager(self, args: Any) -> bool:
         """Whether a kind of step is better left uncompiled.
 
-        New inverse roots are rare, all matrix products, and slow to compile. Triton 3.6 fails on
-        the default's measuring step, and that failure would end all compiling.
+        New inverse roots are rare and slow to compile. Triton 3.6 fails on the default's measuring
+        step, and that failure would end all compiling.
         """
         config = next(x for x in args if isinstance(x, Config))
         plan = next(x for x in args if isinstance(x, Plan))
+        if self._device.type == "cpu":
+            return bool(plan.refresh) and self.backend.size() <= LARGEST_UNCOMPILED
         measures_on_gpu = self._device.type == "cuda" and config.tuner == "gap" and plan.check
         return bool(plan.refresh or measures_on_gpu)

@@ -58,7 +58,7 @@ class Trainee:
     def show(self) -> None:
         """Put into the model what it holds between steps."""
         assert self.run is not None
-        self.run.place(self.run.held)
+        self.run.show()
         if self._modules:
             self._modules.weights_changed()
 

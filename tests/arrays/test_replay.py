@@ -26,6 +26,7 @@ OPERATIONS = [
     lambda a, b: xp.where(a > 0.1234, a, b),
     lambda a, b: a[::-1] * 1.0,
     lambda a, b: a[::-1] - b,
+    lambda a, b: xp.concat([a[::-1][:1], b[1:]]) + b,
     lambda a, b: xp.astype(a > 0.1234, b.dtype),
 ]
 picks = st.integers(0, 99)

@@ -25,7 +25,7 @@ def _stages(tape: list[Node], results: list[Node]) -> dict[Node, int]:
         early[x] = max((early[y] + _waits(x, y) for y in x.inputs), default=0)
     last = max((early[x] for x in tape if any(y.shape for y in x.inputs)), default=0)
     # A loop could overwrite an input while another has yet to read a view of it.
-    viewed = {y for x in tape if x.kind is Kind.CALL and x.shape for y in x.inputs}
+    viewed = _viewed(tape)
 
     due = dict.fromkeys(results, len(tape))
     stages = {}
@@ -39,6 +39,16 @@ def _stages(tape: list[Node], results: list[Node]) -> dict[Node, int]:
         for y in x.inputs:
             due[y] = min(due.get(y, len(tape)), stages[x] - _waits(x, y))
     return dict(reversed(stages.items()))
+
+
+def _viewed(tape: list[Node]) -> set[Node]:
+    """The arrays of which a loop may read a view."""
+    viewed: set[Node] = set()
+    read = {y for x in tape if x.kind in (Kind.MAP, Kind.FOLD) for y in x.inputs}
+    for x in reversed(tape):
+        if x.kind is Kind.CALL and x.shape and not x.copies and (x in read or x in viewed):
+            viewed.update(x.inputs)
+    return viewed
 
 
 def _waits(reader: Node, read: Node) -> bool:

@@ -18,6 +18,7 @@ from ._tracing import (
     elementwise,
     is_traced,
     matmul,
+    no_view,
     note,
     placeholder,
 )
@@ -76,7 +77,7 @@ class Namespace:
         return matmul(a, b)
 
     def concat(self, arrays: Any, axis: int | None = 0) -> Any:
-        return call(np.concatenate, arrays, axis)
+        return no_view(call(np.concatenate, arrays, axis))
 
     def reshape(self, x: Any, shape: Any) -> Any:
         return apply(np.reshape, "{0}.reshape({1})", x, shape)

@@ -38,6 +38,7 @@ class Node:
     template: str = ""  # its source, with a field for each operand
     operands: tuple[Any, ...] = ()
     target: "Node | None" = None  # the input over which it writes
+    copies: bool = False  # a call that is known to give no view
 
     @cached_property
     def inputs(self) -> list["Node"]:
@@ -165,7 +166,15 @@ def matmul(a: Any, b: Any, function: Callable[..., Any] = np.matmul) -> Any:
     if not is_traced(a, b):
         return function(a, b)
     shape = *np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]
-    return note(Kind.CALL, shape, dtype_of(np.multiply, a, b), "{0}({1}, {2})", function, a, b)
+    dtype = dtype_of(np.multiply, a, b)
+    return no_view(note(Kind.CALL, shape, dtype, "{0}({1}, {2})", function, a, b))
+
+
+def no_view(result: Any) -> Any:
+    """Note that a call's result has memory of its own."""
+    if isinstance(result, Traced):
+        result.node.copies = True
+    return result
 
 
 def _fields(first: int, count: int) -> str:

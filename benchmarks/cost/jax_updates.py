@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from asdm2.jax import info, optimizer
+from asdm2.jax import export_state, import_state, info, optimizer
 from asdm2core import Info
 
 from .cases import TYPICAL, Update
@@ -79,7 +79,9 @@ class JaxBench(Bench):
     def start(self, calls: int) -> None:
         self.ours()
         params, state = self._ours
-        self._ours = params, state._replace(core=state.core._replace(calls=jnp.int32(calls)))
+        saved = export_state(state, self.config)
+        saved["state"]["calls"] = calls
+        self._ours = params, import_state(saved, params)[0]
 
     def ours(self) -> None:
         self._ours = self._our_step(self._ours, *self.rotated(self._stored)[: self._reads])

@@ -44,7 +44,7 @@ def test_frozen_leaves_stay_put_and_have_no_state():
     params, state = train(optimizer(config, trainable={"b": True, "w": False}))
     assert_follows((params, state), reference(config, names="b"))
     assert_equal(params["w"], start()["w"])
-    assert max(leaf.size for leaf in jax.tree.leaves(state)) < params["w"].size
+    assert params["w"].shape not in [leaf.shape for leaf in jax.tree.leaves(state)]
 
 
 def test_trainable_may_be_a_function_and_cover_a_subtree():

@@ -178,5 +178,5 @@ def _check_selection(paths: list[Path], stored: list[Path]) -> None:
 def _outline(state: ASDM2State, placeholder: Tree) -> ASDM2State:
     """The placeholder for each vector, and one leaf for parts whose structure depends on shapes."""
     leaf: Any = 0
-    core = map_state(state.core, lambda _: (placeholder,), lambda _: leaf)
-    return state._replace(core=core._replace(residual=leaf))
+    core = map_state(state.parts.core, lambda _: (placeholder,), lambda _: leaf)
+    return state._replace(parts=state.parts._replace(core=core._replace(residual=leaf)))

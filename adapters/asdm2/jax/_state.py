@@ -12,19 +12,26 @@ from asdm2core import Config, Info, State, map_state
 
 from ._backend import backend_for, is_traced
 from ._devices import place
+from ._scalars import Scalars, packed, unpacked
 from ._trees import Leaves, Path, Tree, by_path, only, pick, replaced
+
+
+class Parts(NamedTuple):
+    """What a state holds."""
+
+    core: State
+    info: Info
+    config: Any  # the `fingerprint` of the settings
 
 
 class ASDM2State(NamedTuple):
     """The optimizer's state. It holds only arrays, so Orbax and Flax can save it as it is.
 
-    Each vector in `core` is a tree like the parameters, with None for those that are not trained.
-    `config` is a checksum of the settings.
+    Each vector in `parts` is a tree like the parameters, with None for those that are not trained.
     """
 
-    core: State
-    info: Info
-    config: jax.Array
+    parts: Parts
+    scalars: Scalars
 
 
 def fingerprint(config: Config) -> int:
@@ -33,31 +40,28 @@ def fingerprint(config: Config) -> int:
 
 def paths_of(state: ASDM2State) -> list[Path]:
     """Where the trained leaves are among the parameters."""
-    return list(by_path(state.core.phi[0]))
+    return list(by_path(state.parts.core.phi[0]))
 
 
 def wrap(
     core: State, used: Info | None, config: Config, params: Tree, theta: dict[Path, jax.Array]
 ) -> ASDM2State:
     """The core's state as a pytree whose types, shapes and devices never change in a run."""
-    fresh = used is None
-    if used is None:
-        dtypes = dict.fromkeys(Info._fields, core.phi[0].dtype) | {
-            "measured": bool,
-            "skipped": bool,
-        }
-        used = Info(*(jnp.zeros((), dtype) for dtype in dtypes.values()))
-    core = core._replace(
-        calls=jnp.asarray(core.calls, jnp.int32), starting=jnp.asarray(core.starting, bool)
-    )
-    others = used, jnp.asarray(fingerprint(config), jnp.int32)
-    core, placed = place(core, others, tuple(theta.values()), fresh=fresh)
+    zeros = Info(*[jnp.zeros((), core.phi[0].dtype)] * len(Info._fields))
+    parts, scalars = packed(Parts(core, used or zeros, fingerprint(config)))
+    core, scalars = place(parts.core, scalars, tuple(theta.values()), fresh=used is None)
 
     def as_tree(vector: Leaves) -> tuple[Tree]:
         leaves = {path: x for path, x in zip(theta, vector, strict=True) if x is not None}
         return (only(params, leaves) if leaves else None,)
 
-    return ASDM2State(map_state(core, as_tree, tuple), *placed)
+    return ASDM2State(parts._replace(core=map_state(core, as_tree, tuple)), scalars)
+
+
+def parts_of(state: ASDM2State) -> Parts:
+    """With the scalars back in their places."""
+    parts: Parts = unpacked(state.parts, _bare(state.scalars))
+    return parts
 
 
 def unwrap(state: ASDM2State) -> State:
@@ -68,7 +72,7 @@ def unwrap(state: ASDM2State) -> State:
         leaves = by_path(vector[0])
         return tuple(leaves.get(path) for path in paths)
 
-    core: State = _bare(map_state(state.core, as_tuple, tuple))
+    core: State = _bare(map_state(parts_of(state).core, as_tuple, tuple))
     if is_traced((core.calls, core.starting)) or core.calls.ndim:
         return core
     return core._replace(calls=int(core.calls), starting=bool(core.starting))
@@ -127,8 +131,7 @@ def averaged(params: Tree, state: Any) -> Tree:
 
 def info(state: Any) -> Info:
     """What the last step used, as scalars on the device; zeros before the first step."""
-    used: Info = _bare(find(state).info)
-    return used
+    return parts_of(find(state)).info
 
 
 def freeze(state: Any) -> Any:
@@ -140,6 +143,10 @@ def freeze(state: Any) -> Any:
         raise TypeError("freeze changes the structure of the state. Call it outside jit and scan.")
 
     def frozen(ours: ASDM2State) -> ASDM2State:
-        return ours._replace(core=ours.core._replace(tuner=asdm2core.freeze(unwrap(ours)).tuner))
+        parts = parts_of(ours)
+        core = parts.core._replace(tuner=asdm2core.freeze(unwrap(ours)).tuner)
+        hollow, scalars = packed(parts._replace(core=core))
+        # Flax's Variables stay around the new arrays.
+        return ASDM2State(hollow, jax.tree.unflatten(jax.tree.structure(ours.scalars), scalars))
 
     return map_ours(frozen, state)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ._backend import Backend
 from ._compat import Array, Namespace, Vector
 from ._config import Config
+from ._precision import cast
 from ._scalars import at_most, mix, ratio
 from ._state import State
 
@@ -58,7 +59,7 @@ def read(
         x, y, phi, m = g[i] * shrink, g_bar[i] * shrink, state.phi[i], state.m[i]
         yield -y * phi
         yield (x - y) * phi
-        yield y * (theta[i] if theta[i].dtype == y.dtype else backend.xp.astype(theta[i], y.dtype))
+        yield y * cast(backend.xp, (theta[i],), y.dtype)[0]
         yield (x - y) ** 2 * weight
         yield y * y * weight
         yield x * x * weight

@@ -155,23 +155,22 @@ def _move(
     config: Config,
     backend: Backend,
 ) -> tuple[Vector, Vector, Vector]:
-    """(2) and (13). A skipped step gets coefficients that change nothing: `where` costs more."""
+    """(2) and (13). A skipped step gets coefficients that change nothing, and no move."""
     xp = backend.xp
     beta = xp.where(live, now.step_size, 0.0)
     lam, mu = xp.where(live, now.momentum, 1.0), xp.where(live, now.averaging, 1.0)
-    on = xp.astype(live, beta.dtype)
-    trend = on * _gap.pull(xp, now) if config.tuner == "gap" and config.trend else None
+    trend = _gap.pull(xp, now) if config.tuner == "gap" and config.trend else None
     leaves = []
     for x, m, phi, direction, k in zip(theta, state.m, state.phi, d, drive.multiplier, strict=True):
         push = beta * direction
         new_m = lam * m - push
-        move = (on * lam) * new_m - push if config.nesterov else on * new_m
+        move = lam * new_m - push if config.nesterov else new_m
         del push
         if trend is not None:
             # A multiplier above 1 must not make this feedback explode.
-            move = (
-                move + trend * (min(k, 1.0) if isinstance(k, float) else at_most(xp, k, 1.0)) * phi
-            )
+            held = min(k, 1.0) if isinstance(k, float) else at_most(xp, k, 1.0)
+            move = move + trend * held * phi
+        move = xp.where(live, move, 0.0)
         leaves.append((mu * phi + move, new_m, x + move))
     new_phi, new_ms, new_theta = zip(*leaves, strict=True)
     return new_theta, new_ms, new_phi

@@ -27,7 +27,7 @@ INTERFACES = {
     "gpu": (JAX, COMPILED, EAGER, "cupy"),
 }
 FRAMEWORKS = ("torch", "jax")
-OTHER_MODELS = {"wide-mlp": "torch", "attention": "jax"}
+OTHER_MODELS = {"wide-mlp": "torch", "small-batch": "torch", "attention": "jax"}
 MODELS = {name: task.framework for name, task in TASKS.items()} | OTHER_MODELS
 AUTOENCODER = "paper-autoencoder"
 

@@ -71,9 +71,9 @@ def _grid(results: Results, device: str) -> str:
     rows = []
     for interface, setting in itertools.product(INTERFACES[device], SETTINGS):
         found = [results.get(Update(interface, setting, *column)) for column in columns]
-        rows.append(
-            [interface, setting, *(_two(r["ours"] / r["adamw"]) if r else "-" for r in found)]
-        )
+        if any(found):
+            cells = (_two(r["ours"] / r["adamw"]) if r else "-" for r in found)
+            rows.append([interface, setting, *cells])
     names = (_SIZE[size] + (f" in {MANY}" if tensors > 1 else "") for size, tensors in columns)
     return tables.table(["Interface", "Setting", *names], rows)
 
@@ -130,12 +130,12 @@ def _activity(results: Results, device: str) -> str:
 
 
 _SECTIONS = {
-    "Targets": _targets,
     "Whole steps": _whole,
     "The optimizer alone, in AdamW updates": _grid,
     "Bandwidth at 1e7 parameters in one tensor": _bandwidth,
     "Memory, in multiples of the parameters": _memory,
     "Compilation": _compiling,
+    "Against the project's targets": _targets,
 }
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..harness.store import Record
+from ..race.tasks import TASKS
 from . import cases
-from .cases import COMPILED, HUGE, JAX, MANY, PRESETS, TYPICAL, Case, Compile, Update, Whole
+from .cases import COMPILED, HUGE, JAX, MANY, TYPICAL, Case, Compile, Update, Whole
 
 Results = dict[Case, Record]
 
@@ -59,12 +60,13 @@ def targets(results: Results, device: str) -> Iterator[Target]:
         yield Target("Arithmetic of a paper-n step, in AdamW updates", name, value, 7)
 
     runs = [case for case in cases.ordered(device) if isinstance(case, Whole)]
-    for row, settings, limit in (
-        ("Whole step of the slower preset, in momentum steps", PRESETS, 4.5),
-        ("Whole default step on the worst model, in AdamW steps", ("default",), 1.5),
+    for row, models, limit in (
+        ("Whole step of the slower preset, in momentum steps", {cases.AUTOENCODER}, 4.5),
+        ("Whole default step on the race's worst model, in AdamW steps", set(TASKS), 1.5),
+        ("The same on the worst other model", set(cases.OTHER_MODELS), 1.5),
     ):
         for name in cases.FRAMEWORKS:
-            chosen = (case for case in runs if case.interface == name and case.setting in settings)
+            chosen = (case for case in runs if case.interface == name and case.model in models)
             yield Target(row, name, _worst([over(x, "ours", "baseline") for x in chosen]), limit)
 
     for name in cases.INTERFACES[device]:

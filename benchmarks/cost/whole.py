@@ -20,8 +20,9 @@ from .cases import AUTOENCODER, SETTINGS, Whole
 WIDTHS = {
     AUTOENCODER: (784, *published.AUTOENCODERS["MNIST"].hidden, 784),
     "wide-mlp": (256, 256, 256, 256),
+    "small-batch": (256, 512, 512, 256),
 }
-_BATCH = {AUTOENCODER: published.BATCH, "wide-mlp": 256, "attention": 8}
+_BATCH = {AUTOENCODER: published.BATCH, "wide-mlp": 256, "small-batch": 64, "attention": 8}
 _ROWS = 1024
 _TURNS = 10
 _GPU_REHEARSAL = 320

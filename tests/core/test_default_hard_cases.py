@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from asdm2core import Config
+from asdm2core import Config, init, step
 from tests.support import Regression, Run, each, each_dtype
 
 from .classifier import Classifier, adam
@@ -109,10 +109,13 @@ def test_finds_the_rate_for_an_optimum_at_any_distance(size):
 
 def test_a_clip_that_fires_on_every_step():
     problem = Classifier(noisy=0.3)
-    run = started(problem, clip_norm=1e-4).train(problem, 300)
-    assert problem.loss(run.answer) < problem.loss(adam(problem, 300))
-    free = started(problem).train(problem, 300)
-    assert run.info.rate == pytest.approx(free.info.rate, rel=0.5)
+    runs, rates = [started(problem, clip_norm=1e-4), started(problem)], []
+    for _ in range(10):
+        runs = [run.train(problem, 30) for run in runs]
+        rates.append([run.info.rate for run in runs])
+    assert problem.loss(runs[0].answer) < problem.loss(adam(problem, 300))
+    clipped, free = np.mean(rates, axis=0)  # each rate wanders by half from one time to another
+    assert clipped == pytest.approx(free, rel=0.5)
 
 
 def test_a_callers_own_clip_acts_like_the_configs():
@@ -178,3 +181,11 @@ def test_averaging_stays_apart_from_one_at_any_age():
     run = run._replace(state=run.state._replace(tuner=tuner)).train(problem, 500)
     assert 0.9999 < max(info.averaging for info in run.infos) < 1
     assert problem.error(run.answer) < 0.02
+
+
+def test_a_gradient_that_whitening_could_overflow_is_skipped():
+    theta = np.ones((4, 4), "f")
+    state = init(theta, Config())
+    for size, skipped in ((1e36, True), (1e30, False)):
+        theta, state, info = step(theta, state, Config(), grad=lambda x, size=size: size * x)
+        assert info.skipped == skipped

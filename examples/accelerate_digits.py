@@ -1,6 +1,6 @@
 """Scikit-learn's digits with accelerate, gradient accumulation and clipping.
 
-pip install "asdm2[accelerate]" scikit-learn
+pip install ".[accelerate]" scikit-learn
 Run it with python, or on several devices with `accelerate launch`.
 """
 

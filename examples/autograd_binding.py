@@ -1,4 +1,7 @@
-"""Bind the core to a library that has no adapter, HIPS autograd, and check it with the kit."""
+"""Bind the core to a library that has no adapter, HIPS autograd, and check it with the kit.
+
+pip install ".[numpy]" autograd
+"""
 
 import autograd
 import autograd.numpy as anp

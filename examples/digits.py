@@ -1,6 +1,8 @@
 """Train a network on handwritten digits with hand-written gradients and no learning rate.
 
 It runs on NumPy, or with --cupy on a GPU, and draws the run beside Adam's at its usual rate.
+
+pip install ".[demo]"
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Fine-tune distilgpt2 on a text through Trainer: ASDM2 beside AdamW at 5e-5 and Prodigy.
 
-    pip install "asdm2[transformers]" prodigyopt
+    pip install ".[transformers]" prodigyopt
     python examples/finetune_gpt2.py [--text FILE] [--model DIR] [--device cuda]
 
 All three get Trainer's defaults (a linear decay, clipping at 1) and the same batches. The last

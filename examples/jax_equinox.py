@@ -1,4 +1,7 @@
-"""Train an Equinox network on handwritten digits, behind a clip and over micro-batches."""
+"""Train an Equinox network on handwritten digits, behind a clip and over micro-batches.
+
+pip install ".[jax]" equinox scikit-learn
+"""
 
 import equinox as eqx
 import jax

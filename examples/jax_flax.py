@@ -1,4 +1,7 @@
-"""Train a Flax NNX network with dropout and BatchNorm on handwritten digits."""
+"""Train a Flax NNX network with dropout and BatchNorm on handwritten digits.
+
+pip install ".[jax]" flax scikit-learn
+"""
 
 import jax.numpy as jnp
 import numpy as np

@@ -1,4 +1,7 @@
-"""Fit a linear model, saving with Orbax. Run it again with more steps, and it resumes exactly."""
+"""Fit a linear model, saving with Orbax. Run it again with more steps, and it resumes exactly.
+
+pip install ".[jax]" orbax-checkpoint
+"""
 
 import argparse
 from dataclasses import asdict

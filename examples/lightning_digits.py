@@ -1,6 +1,6 @@
 """Scikit-learn's digits with Lightning, gradient accumulation and clipping.
 
-pip install "asdm2[lightning]" scikit-learn
+pip install ".[lightning]" scikit-learn
 """
 
 import lightning

@@ -1,6 +1,6 @@
 """A CNN with BatchNorm on scikit-learn's digits, in a plain PyTorch loop with no learning rate.
 
-pip install "asdm2[torch]" scikit-learn
+pip install ".[torch]" scikit-learn
 """
 
 from functools import partial

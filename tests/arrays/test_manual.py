@@ -20,7 +20,7 @@ def test_a_pages_snippets_run_in_order(page, tmp_path, monkeypatch):
     plt.switch_backend("agg")
     names, snippets = {}, blocks(f"docs/{page}.md")
     assert snippets
-    for snippet in snippets:
+    for snippet in (x for x in snippets if "import torch" not in x):  # see test_moves.py
         exec(snippet, names)
     for name in [name for name in names if name.startswith("test_")]:
         names[name]()

@@ -13,6 +13,7 @@ import asdm2.jax
 import asdm2.numpy
 import asdm2.torch
 from asdm2 import Config
+from tests.manual import blocks
 
 # JAX sorts the names, and PyTorch's adapter the shapes. Two are alike, so no shape gives it away.
 SHAPES = {"w": (4, 3), "z": (3,), "a": (4, 3), "b": (3,)}
@@ -109,3 +110,11 @@ def test_other_names_are_refused_and_change_nothing():
         opt.import_state(saved)
     assert torch.equal(model.weight, before)
     assert opt.config == Config()
+
+
+def test_the_manuals_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in blocks("docs/checkpoints.md"):
+        exec(block, names)  # they hold their own assertions
+    assert names["optimizer"].config == names["config"]

@@ -51,7 +51,7 @@ def test_the_tables_tell_met_from_missed_and_from_not_measured(tmp_path):
     text = report.block(store, "gpu")
     assert "AdamW updates | jax | 2.00 | 1.6 | **no** |" in text
     assert "AdamW updates | torch-compiled | 1.50 | 1.6 | yes |" in text
-    assert "in AdamW steps | jax | - | 1.5 | not measured |" in text
+    assert "other model | jax | - | 1.5 | not measured |" in text
     assert "| jax | diagonal | 20.0 | 10.0 | 36 | 20 | 90% |" in text
     assert "| jax | diagonal | 3.00 | 6.00 | 6.00 |" in text
     assert report.block(store, "cpu") == "Not measured."

@@ -74,5 +74,5 @@ def _takes_a_tree(function: Callable[[Any], Any]) -> bool:
     """Whether it answers a dict with a container, as the masks of optax do."""
     try:
         return not jax.tree_util.all_leaves([function({"w": np.zeros((1, 1))})])
-    except (TypeError, ValueError, LookupError, AttributeError):
+    except Exception:  # A schedule may refuse a dict in any way.
         return False

@@ -36,6 +36,13 @@ def test_sums_over_long_axes_store_no_term():
     assert jax.jit(sums).lower(x).compile().memory_analysis().temp_size_in_bytes < x.size
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's compiler")
+def test_the_norm_of_many_small_tensors_stores_no_copy_of_them():
+    leaves = (jax.ShapeDtypeStruct((200, 250), jnp.float32),) * 20
+    norm = jax.jit(lambda x: backend_for(x).dot(x, x)).lower(leaves).compile()
+    assert norm.memory_analysis().temp_size_in_bytes < sum(x.size for x in leaves)
+
+
 def compiled_step(config, params):
     tx = optimizer(config)
 

@@ -13,7 +13,7 @@ from jax.custom_batching import custom_vmap
 from asdm2core import Backend
 
 from ._devices import gathered, resharded
-from ._sums import add, stack, sums
+from ._sums import add, stack, sums_for
 from ._trees import Leaves
 
 
@@ -22,7 +22,7 @@ def backend_for(theta: Leaves, *, normalizes_once: bool = False) -> Backend:
         xp=_Dividing() if normalizes_once else _Namespace(),
         cond=_cond,
         fold=_fold,
-        sums=sums,
+        sums=sums_for(theta),
         add=add,
         split=_split,
         entry=_entry,

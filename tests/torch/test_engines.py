@@ -132,6 +132,24 @@ def test_the_switch_to_compiled_steps_follows_the_core_and_resumes_bit_for_bit(
     assert_identical(snapshot(*twin), snapshot(model, optimizer))
 
 
+def test_a_compiled_transpose_with_odd_rows(compiled_programs):
+    model, config = nn.Linear(6, 2, bias=False).double(), Config(block=3)
+    plain, start = Plain(model, config).train(2), weights(model)
+    train(model, ASDM2(model, config, compile=True), 2)
+    assert_close(model, plain.model, start)
+    assert compiled_programs
+
+
+def test_a_preset_is_compiled_sooner_than_the_default(monkeypatch):
+    compiled = []
+    monkeypatch.setattr(_programs, "_compiled", lambda program, _: compiled.append(1) or program)
+    monkeypatch.setitem(_engine_choice.WORK_BEFORE_COMPILING, "numpy", 20 * len(weights(mlp())))
+    for config, expected in (Config(), False), (Config.paper("n"), True):
+        model = mlp()
+        train(model, ASDM2(model, config), 4)
+        assert bool(compiled) == expected
+
+
 def test_a_compiled_preset(device, compiled_programs):
     model, config = mlp(device=device), Config.paper("n", t0=1)
     optimizer, _ = assert_follows_plain_run(

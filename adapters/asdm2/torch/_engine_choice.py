@@ -7,22 +7,26 @@ never on a clock, so that a run repeats and resumes bit for bit.
 import math
 import sys
 
+from asdm2core import Config
+
 from ._engine import Engine
 from ._programs import Compiler, Stopwatch
 from ._torch_engine import TorchEngine
 from ._weights import Weights
 
-# Parameters times steps, after which a run has lost some seconds for want of compiling. It is then
-# likely to go on for long enough to repay the wait.
-WORK_BEFORE_COMPILING = {"numpy": 2e9, "cpu": 2e8, "cuda": 2e10}
+# Parameters times steps, after which a run has lost about as much time for want of compiling as
+# compiling takes. However long it then goes on, it loses at most twice what foresight would.
+WORK_BEFORE_COMPILING = {"numpy": 2e10, "cpu": 2e9, "cuda": 2e11}
+PRESET_GAIN = 10  # a step of the paper's tuner gains this many times more from compiling
 
 
-def first_compiled_step(weights: Weights, compile: bool | None) -> float:
+def first_compiled_step(weights: Weights, config: Config, compile: bool | None) -> float:
     """How many steps come before the arithmetic is compiled."""
     if compile is not None:
         return 0 if compile else math.inf
     kind = "numpy" if _suits_numpy(weights) else weights.device.type
-    return WORK_BEFORE_COMPILING.get(kind, math.inf) / weights.size
+    gain = PRESET_GAIN if config.tuner == "hypergradient" else 1
+    return WORK_BEFORE_COMPILING.get(kind, math.inf) / (gain * weights.size)
 
 
 def engine_for(weights: Weights, compiler: Compiler | None, compiling: Stopwatch) -> Engine:

@@ -78,7 +78,7 @@ def _compiled(program: Program, tensors: list[Tensor]) -> Program:
             graph = make_fx(program, tracing_mode="fake")(*examples)
         _keep_rounding(graph)
         if tensors[0].is_cpu:
-            _hoist_scalars(graph)
+            _keep_loops_simple(graph)
         graph.recompile()
         options = {k: v for k, v in _OPTIONS.items() if k in _inductor.list_options()}
         large = any(x.is_cpu and x.nbytes >= _memory.LARGE for x in tensors)
@@ -117,21 +117,24 @@ def _keep_rounding(module: torch.fx.GraphModule) -> None:
                 user.replace_input_with(node, rounded)
 
 
-def _hoist_scalars(module: torch.fx.GraphModule) -> None:
-    """Inductor's C++ would work each coefficient out anew for every entry, at five times the cost.
+def _keep_loops_simple(module: torch.fx.GraphModule) -> None:
+    """Store what Inductor's C++ would work out inside a loop, at several times the cost.
 
-    A strided view has to be stored, so it is computed once, before the loop.
+    It computes a coefficient anew for every entry, and stops vectorizing a loop that reads a
+    transpose with odd rows. A strided view has to be stored, before the loop.
     """
-
-    def dims(node: torch.fx.Node) -> int | None:
-        return getattr(node.meta.get("val"), "ndim", None)
-
-    graph = module.graph
+    graph, aten = module.graph, torch.ops.aten
     for node in list(graph.nodes):
-        loops = [user for user in node.users if dims(user)]
-        if node.op == "call_function" and dims(node) == 0 and loops:
+        value = node.meta.get("val")
+        if node.op != "call_function" or not isinstance(value, Tensor):
+            continue
+        loops = [user for user in node.users if getattr(user.meta.get("val"), "ndim", 0)]
+        if loops and (
+            not value.ndim or (node.target is aten.clone.default and value.shape[-1] % 16)
+        ):
             with graph.inserting_after(node):
-                stored = graph.call_function(torch.ops.aten.as_strided.default, (node, (), ()))
+                view = node, tuple(value.shape), value.stride()
+                stored = graph.call_function(aten.as_strided.default, view)
             stored.meta = dict(node.meta)
             for user in loops:
                 user.replace_input_with(node, stored)

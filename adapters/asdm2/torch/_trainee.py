@@ -63,7 +63,7 @@ class Trainee:
             self._modules.weights_changed()
 
     def _choose_engine(self, run: Run) -> None:
-        due = run.state.calls >= first_compiled_step(run.weights, self.compile)
+        due = run.state.calls >= first_compiled_step(run.weights, run.config, self.compile)
         run.compile_with(self.compiler if due and self.compiler.works else None)
 
     def regrouped(self, groups: Groups) -> Run:

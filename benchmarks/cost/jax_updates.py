@@ -15,7 +15,7 @@ from asdm2core import Info
 from .cases import TYPICAL, Update
 from .updates import STORED, Bench
 
-_NAP = 5e-4  # seconds
+_NAP = 0.012  # seconds; Linux adds another thread's time to the clock only at each tick
 
 
 def stand_in(slope: Any, *products: Any) -> Callable[[Any], jax.Array]:

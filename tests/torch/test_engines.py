@@ -1,9 +1,11 @@
 """Recorded NumPy, plain PyTorch, Inductor and CUDA graphs all run the one core."""
 
 import copy
+import gc
 import os
 import subprocess
 import sys
+import weakref
 from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
@@ -72,6 +74,24 @@ def test_an_edit_to_one_entry_is_seen(threads, size, monkeypatch):
     weight.data = weight.data + 7  # in other memory
     optimizer.step(weight.sum)
     assert weight[0] > 6
+
+
+@pytest.mark.parametrize("on_numpy", [True, False])
+def test_a_replaced_engine_is_freed_at_once(device, on_numpy, monkeypatch):
+    if not on_numpy:
+        monkeypatch.setattr(_engine_choice, "_suits_numpy", lambda _: False)
+    model = mlp(device=device)
+    optimizer = train(model, ASDM2(model), 25)
+    run = optimizer._trainee.run
+    recorded = getattr(run.engine._recorder, "_replays", {}).values()
+    old = [weakref.ref(x) for x in (run, run.engine, *recorded)]
+    del run, recorded
+    gc.disable()
+    try:
+        optimizer.load_state_dict(optimizer.state_dict())
+        assert not any(x() for x in old)
+    finally:
+        gc.enable()
 
 
 def test_large_products_go_through_pytorchs_threads():

@@ -37,7 +37,7 @@ class Writer:
             body += [f"del {self._source(y)}" for y in dying]
         body.append(f"return {self._source(result)}")
         exec("def replay(*args):\n    " + "\n    ".join(body), self._constants)
-        replay: Callable[..., Any] = self._constants["replay"]
+        replay: Callable[..., Any] = self._constants.pop("replay")  # or it would hold itself
         return replay
 
     def _loop(self, nodes: list[Node], kept: list[Node]) -> list[str]:

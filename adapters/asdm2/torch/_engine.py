@@ -1,6 +1,9 @@
 """What a run asks of the place where the core's arithmetic happens."""
 
+import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -12,7 +15,7 @@ from ._programs import Compiler
 Again = Callable[[State], tuple[State, Info]]
 
 
-class Engine:
+class Engine(ABC):
     """Hooks into the core so that a step writes the new θ over the old one.
 
     Attributes:
@@ -28,6 +31,15 @@ class Engine:
     def __init__(self, compiler: Compiler | None) -> None:
         self.compiler = compiler
         self.average: tuple[Any, ...] | None = ()
+
+    def compile_hook(self) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+        """For `backend`. A cycle would keep a replaced engine's memory until a full collection."""
+        call, engine = type(self)._call, weakref.proxy(self)
+        return lambda function: partial(call, engine, function)
+
+    @abstractmethod
+    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Run one of the core's pure functions."""
 
     def array(self, tensor: Any) -> Any:
         """A tensor as the core is to see it, without a copy. Anything else as it is."""

@@ -6,7 +6,6 @@ small fraction of one. On a large model, PyTorch would store each temporary whol
 
 import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,7 +56,7 @@ class NumpyEngine(Engine):
             layout=weights.layout,
             sum_each=sum_each,
             repeat=repeat,
-            compile=lambda f: partial(self._call, f),
+            compile=self.compile_hook(),
         )
 
     def array(self, tensor: Any) -> Any:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import array_api_compat.torch as xp
@@ -49,7 +48,7 @@ class TorchEngine(Engine):
         self.backend = _Backend(
             xp=xp,
             layout=weights.layout,
-            compile=lambda function: partial(self._call, function),
+            compile=self.compile_hook(),
             device=weights.device,
             **{name: getattr(weights.shards, name) for name in hooks},
         )

@@ -24,7 +24,7 @@ WIDTHS = {
 }
 _BATCH = {AUTOENCODER: published.BATCH, "wide-mlp": 256, "small-batch": 64, "attention": 8}
 _ROWS = 1024
-_TURNS = 10
+_TURNS = 50  # short ones, so that both sides meet the same changes in the machine's speed
 _GPU_REHEARSAL = 320
 
 
@@ -77,7 +77,7 @@ def measure(case: Whole, path: Path | None, device: str) -> Record:
         ours.advance(batches.draw(config.t0 + 2))  # Start-up takes one more product.
 
     turn = -(-case.steps // _TURNS)
-    block = max(3, turn // 8)  # The baseline's steps all cost the same.
+    block = max(3, turn // 3)  # The baseline's steps all cost the same.
     seconds, baselines = 0.0, []
     for done in range(0, case.steps, turn):
         with gpu.turn(device):

@@ -16,7 +16,7 @@ FIRST_GUESSES = {
 
 Methods = dict[str, list[Record]]  # Each method's runs, by label.
 
-_SECONDS = (0.05, 0.2, 0.8)
+_SECONDS = (0.1, 0.25, 0.7)
 
 
 def swept(store: Store, shared: Key, method: str) -> dict[float, float]:

@@ -76,7 +76,7 @@ def measure(case: Whole, path: Path | None, device: str) -> Record:
     if config.tuner == "hypergradient":
         ours.advance(batches.draw(config.t0 + 2))  # Start-up takes one more product.
 
-    turn = -(-case.steps // _TURNS)
+    turn = max(4, -(-case.steps // _TURNS))  # A jitted loop maps its temporaries once a turn.
     block = max(3, turn // 3)  # The baseline's steps all cost the same.
     seconds, baselines = 0.0, []
     for done in range(0, case.steps, turn):

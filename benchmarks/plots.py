@@ -1,6 +1,6 @@
 """The plots of docs/benchmarks.md."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib as mpl
@@ -13,15 +13,13 @@ from .classics.report import Methods
 from .harness.store import Record, loss_of
 from .paper.published import LOSSES, PRESETS
 from .paper.report import TOLERANCE, Cells, comparable, mean_loss
-from .race import peers
-from .race.results import target
-from .race.score import Times
+from .race.results import TUNED, UNTUNED, lowest
+from .race.score import in_seconds
 from .race.standings import Standing
 
-_PEER_COLOURS = dict(
-    zip(peers.UNTUNED["torch"] + peers.TUNED["torch"], (f"C{i}" for i in range(10)), strict=True)
-)
-_OUR_STYLES = ("-", "--", "-.", ":")
+_PANELS_ACROSS = 5
+_TUNED_COLOURS = "tab:blue", "tab:red", "tab:green"
+_STYLES = ("-", "--", "-.", ":")
 
 
 def _save(figure: Figure, path: Path, columns: int) -> None:
@@ -38,34 +36,40 @@ def _losses(curve: Record, name: str) -> list[float]:
     return [loss_of(loss) for loss in curve[name]]
 
 
-def race(standings: Mapping[str, Sequence[Standing]], path: Path) -> None:
-    """Plot the first seed's training loss against time, a panel for each task."""
-    figure = Figure((13, 11), layout="constrained")
-    panels: dict[str, Axes] = {}
-    for index, (name, group) in enumerate(standings.items()):
-        for field, curves, _, timing in group:
-            if timing is None:
-                continue
-            task, times = field.task, Times(timing)
-            if task.name not in panels:
-                axes = panels[task.name] = figure.add_subplot(3, 3, len(panels) + 1)
-                untuned = field.curves(field.untuned(), 0)
-                for peer, curve in (untuned | field.curves(field.tuned(), 0)).items():
-                    seconds = [times.peer(peer, step) for step in curve["steps"]]
-                    style = "-" if peer in untuned else "--"
-                    axes.loglog(
-                        seconds[1:], _losses(curve, "train")[1:], style,
-                        color=_PEER_COLOURS[peer], linewidth=1, label=peer,
-                    )  # fmt: skip
-                axes.axhline(target(untuned), color="grey", linestyle=":", label="target")
-                axes.set(title=f"{task.name} ({task.framework})", xlabel="seconds")
-            seconds = [times.ours(step) for step in curves[0]["steps"]]
-            panels[task.name].loglog(
-                seconds[1:], _losses(curves[0], "train")[1:], _OUR_STYLES[index % len(_OUR_STYLES)],
-                color="black", linewidth=2, label=f"ASDM2 {name}",
-            )  # fmt: skip
-    figure.supylabel("training loss")
-    _save(figure, path, columns=5)
+def _panel(axes: Axes, entry: Standing) -> None:
+    task, (ours, groups) = entry.field.task, entry.seeds[0]
+    cost = in_seconds(entry.timed(), start_up=True)
+    best = min(groups[UNTUNED], key=lambda peer: lowest(groups[UNTUNED][peer]))
+    for peer, curve in groups[UNTUNED].items():
+        seconds = [cost.peer(peer.name, step) for step in curve["steps"]]
+        colour, label = ("tab:orange", UNTUNED) if peer == best else ("0.8", "other untuned peers")
+        axes.plot(seconds, _losses(curve, "held_out"), color=colour, label=label)
+    for (peer, curve), colour in zip(groups[TUNED].items(), _TUNED_COLOURS, strict=False):
+        seconds = [cost.peer(peer.name, step) for step in curve["steps"]]
+        label = f"tuned {peer.name}"
+        axes.plot(seconds, _losses(curve, "held_out"), "--", color=colour, label=label)
+    seconds = [cost.ours(step) for step in ours["steps"]]
+    axes.plot(seconds, _losses(ours, "held_out"), color="black", linewidth=2, label="ASDM2")
+    axes.plot(seconds, _losses(ours, "averaged"), ":", color="black", label="ASDM2, averaged")
+
+    # The first losses would flatten the ends of the curves, where the race is decided.
+    shown = ours, groups[UNTUNED][best], *groups[TUNED].values()
+    low = min(lowest(ours, "averaged"), *map(lowest, shown))
+    high = max(lowest(curve, length=task.steps / 4) for curve in shown)
+    if low < high < np.inf:
+        axes.set_ylim(low - 0.05 * (high - low), high + 0.3 * (high - low))
+    axes.set(title=task.name + " †" * task.set_aside, xlim=(0, None))
+
+
+def race(entries: Sequence[Standing], path: Path) -> None:
+    """Plot the first seed's held-out loss against time, a panel for each task."""
+    timed = [entry for entry in entries if entry.timed()]
+    rows = -(-len(timed) // _PANELS_ACROSS)
+    figure = Figure((14, 3 * rows + 1), layout="constrained")
+    for index, entry in enumerate(timed, start=1):
+        _panel(figure.add_subplot(rows, _PANELS_ACROSS, index), entry)
+    figure.suptitle("Held-out loss against seconds on one core, start-up included")
+    _save(figure, path, columns=7)
 
 
 def paper(cells: Cells, path: Path) -> None:
@@ -94,7 +98,7 @@ def classics(methods: Methods, path: Path) -> None:
         for index, (method, runs) in enumerate(methods.items()):
             run = min(runs, key=lambda run: run["key"]["seed"])
             colour = mpl.colormaps["tab10"](index % 10)
-            style = _OUR_STYLES[index // 10 % len(_OUR_STYLES)]
+            style = _STYLES[index // 10 % len(_STYLES)]
             axes.loglog(run[axis], _losses(run, "loss"), style, color=colour, label=method)
         axes.set(xlabel=label)
     figure.supylabel("loss on the whole set")

@@ -11,9 +11,8 @@ from pathlib import Path
 from ..harness import command, settings
 from ..harness.jobs import Job
 from ..harness.store import RESULTS, Store
-from ..race.tasks import TASKS
 from . import cases, report
-from .cases import HUGE, SETTINGS, Case, Update, Whole
+from .cases import HUGE, SETTINGS, TASKS, Case, Update, Whole
 from .measure import measure
 
 _HUGE_AT_ONCE = 2  # A preset with no compiler needs about 16 GB at 1e8 parameters.

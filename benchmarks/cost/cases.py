@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from asdm2core import Config
 
-from ..race.tasks import TASKS
+from ..race.small import tasks
 
+TASKS = {name: task for name, task in tasks.TASKS.items() if name not in tasks.HARD}
 SETTINGS = {
     "default": Config(),
     "diagonal": Config(normalizer="diagonal"),

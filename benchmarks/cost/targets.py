@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..harness.store import Record
-from ..race.tasks import TASKS
 from . import cases
 from .cases import COMPILED, HUGE, JAX, MANY, TYPICAL, Case, Compile, Update, Whole
 
@@ -62,7 +61,7 @@ def targets(results: Results, device: str) -> Iterator[Target]:
     runs = [case for case in cases.ordered(device) if isinstance(case, Whole)]
     for row, models, limit in (
         ("Whole step of the slower preset, in momentum steps", {cases.AUTOENCODER}, 4.5),
-        ("Whole default step on the race's worst model, in AdamW steps", set(TASKS), 1.5),
+        ("Whole default step on the race's worst model, in AdamW steps", set(cases.TASKS), 1.5),
         ("The same on the worst other model", set(cases.OTHER_MODELS), 1.5),
     ):
         for name in cases.FRAMEWORKS:

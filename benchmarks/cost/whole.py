@@ -13,9 +13,9 @@ from ..harness.store import Record
 from ..harness.training import Batches
 from ..paper import published
 from ..race import peers
-from ..race.tasks import TASKS, split
+from ..race.measure import start
 from . import gpu
-from .cases import AUTOENCODER, SETTINGS, Whole
+from .cases import AUTOENCODER, SETTINGS, TASKS, Whole
 
 WIDTHS = {
     AUTOENCODER: (784, *published.AUTOENCODERS["MNIST"].hidden, 784),
@@ -56,9 +56,7 @@ def _start(
         batch = _BATCH[case.model]
         run = models.training(case.model, _rows(case.model), batch, config, device)
         return run, Batches(_ROWS, batch, 0)
-    race, task = import_module(f"..race.{case.interface}_race", __package__), TASKS[case.model]
-    run = race.Run(task, path, config or peers.Peer(peers.ADAM), 0, device)
-    return run, Batches(len(split(task, path).train.x), task.batch, 0)
+    return start(TASKS[case.model], path, config or peers.Peer(peers.ADAM), 0, device)
 
 
 def measure(case: Whole, path: Path | None, device: str) -> Record:

@@ -23,15 +23,21 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def parser(name: str, about: str | None, seeds: int, ours: list[str]) -> argparse.ArgumentParser:
+def _device(name: str) -> str:
+    return "gpu" if name == "cuda" else name
+
+
+def parser(
+    name: str, about: str | None, seeds: int | None, ours: list[str]
+) -> argparse.ArgumentParser:
     """Return a parser with the shared options."""
     shared = argparse.ArgumentParser(f"python -m benchmarks.{name}", description=about)
     add = shared.add_argument
     add("--data", type=Path, metavar="DIR", help="read the data from DIR instead of downloading it")
     add("--results", type=Path, default=RESULTS, metavar="DIR", help="where raw results are kept")
-    add("--seeds", type=positive, default=seeds, metavar="N", help=f"seeds 0 to N-1 ({seeds})")
+    add("--seeds", type=positive, default=seeds, metavar="N", help="seeds 0 to N-1")
     add("--jobs", type=positive, default=1, metavar="N", help="single-threaded workers (1)")
-    add("--device", choices=["cpu", "gpu"], default="cpu")
+    add("--device", type=_device, choices=["cpu", "gpu"], default="cpu", help="cuda means gpu")
     add("--budget", type=positive, metavar="SECONDS", help="stop then; the next call resumes")
     add(
         "--ours",

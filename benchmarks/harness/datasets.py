@@ -13,6 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 TEXT = "shakespeare"
+STDLIB = "stdlib"
+FASHION = "fashion"
+_INSTALLED = STDLIB, FASHION  # Made from what Python and Debian install, so no folder needs them.
 
 
 class Rows(NamedTuple):
@@ -29,13 +32,13 @@ class Rows(NamedTuple):
 def locate(name: str, folder: Path | None) -> Path:
     """Return the file of a data set. With no folder, download it once into the user's cache."""
     filename = f"{name}.txt" if name == TEXT else f"{name}.npz"
-    if folder is not None:
-        if not (folder / filename).is_file():
-            raise FileNotFoundError(
-                f"{folder} has no {filename}. Point --data at a folder that has it, "
-                "or leave --data out to download it."
-            )
+    if folder is not None and (folder / filename).is_file():
         return folder / filename
+    if folder is not None and name not in _INSTALLED:
+        raise FileNotFoundError(
+            f"{folder} has no {filename}. Point --data at a folder that has it, "
+            "or leave --data out to download it."
+        )
     cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "asdm2"
     if not (cache / filename).is_file():
         from . import publishers  # Its libraries are needed on this route alone.
@@ -60,8 +63,11 @@ def load(path: Path) -> Rows:
 
 
 def fingerprint(path: Path) -> str:
-    """Identify a file's contents, so that results on different copies are never mixed."""
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:8]
+    """Identify a data set's values, however they are stored, so that results are never mixed."""
+    digest = hashlib.sha256()
+    for array in load(path):
+        digest.update(np.ascontiguousarray(array, np.float32))
+    return digest.hexdigest()[:8]
 
 
 def standardize(x: np.ndarray) -> np.ndarray:

@@ -62,11 +62,12 @@ class Training:
 
             return jax.lax.fori_loop(0, steps, step, carry)
 
+        self._data = jax.device_put(tuple(data))
+        self._clock = machine.clock(device)
+        begun = self._clock()
         # Copies, since the loop takes over their memory and a state may hold the parameters.
         carry = jax.tree.map(jnp.array, (params, jax.jit(transformation.init)(params)))
-        self._data = jax.device_put(tuple(data))
         self._answer = jax.jit(method.answer)
-        self._clock = machine.clock(device)
         self._rows = np.zeros((_CHUNK, batch), np.int32)
         start = time.perf_counter()
         arguments = carry, self._data, self._rows, np.int32(0)
@@ -74,6 +75,7 @@ class Training:
         # The first call finishes loading the program; with no steps it changes nothing.
         self.params, self.state = finished(self._loop(*arguments))
         self.compile_seconds = time.perf_counter() - start
+        self.start_up_seconds = self._clock() - begun
 
     def advance(self, batches: np.ndarray) -> float:
         """Take a step on each batch of row numbers, and return the seconds that took."""

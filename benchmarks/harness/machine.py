@@ -1,6 +1,7 @@
 """The process that a measurement runs in: its threads, its clock and its description."""
 
 import functools
+import os
 import platform
 import subprocess
 import time
@@ -27,9 +28,14 @@ def worker_environment(device: str) -> dict[str, str]:
     }
 
 
+def _processor_time() -> float:
+    times = os.times()  # A compiler runs in a child process.
+    return time.process_time() + times.children_user + times.children_system
+
+
 def clock(device: str) -> Callable[[], float]:
     """On a CPU, count this process's time, which leaves out waiting for other programs."""
-    return time.perf_counter if device == "gpu" else time.process_time
+    return time.perf_counter if device == "gpu" else _processor_time
 
 
 def _processor() -> str:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 
-_SIDE = 2  # Rates on each side of the first guess.
 _REACH = 10  # A sweep that is still improving five decades out will not turn.
 
 
@@ -15,10 +14,13 @@ def _index(rate: float) -> int:
     return round(2 * math.log10(rate))
 
 
-def missing_rates(losses: Mapping[float, float], guess: float) -> list[float]:
-    """Return the rates to try next, given the final loss of each rate tried so far."""
+def missing_rates(losses: Mapping[float, float], guess: float, side: int = 2) -> list[float]:
+    """Return the rates to try next, given the loss at each rate tried so far.
+
+    The first are `guess` and `side` rates on either side of it.
+    """
     centre = _index(guess)
-    first = [_rate(index) for index in range(centre - _SIDE, centre + _SIDE + 1)]
+    first = [_rate(index) for index in range(centre - side, centre + side + 1)]
     if untried := [rate for rate in first if rate not in losses]:
         return untried
     best = _index(_lowest(losses))
@@ -32,6 +34,6 @@ def _lowest(losses: Mapping[float, float]) -> float:
     return min(sorted(losses), key=losses.__getitem__)
 
 
-def best_rate(losses: Mapping[float, float], guess: float) -> float | None:
+def best_rate(losses: Mapping[float, float], guess: float, side: int = 2) -> float | None:
     """Return the rate with the lowest loss, or None while the sweep is unfinished."""
-    return None if missing_rates(losses, guess) else _lowest(losses)
+    return None if missing_rates(losses, guess, side) else _lowest(losses)

@@ -1,7 +1,8 @@
-"""What a worker measures: a curve of losses by step, or the times of a task's entrants."""
+"""What a worker measures: a curve of losses by step, and with it the times of a task's entrants."""
 
 import math
-from collections.abc import Mapping
+import statistics
+from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
@@ -10,103 +11,115 @@ import numpy as np
 from asdm2core import Config
 
 from ..harness.store import Record, loss_of
-from ..harness.training import Batches, checkpoints
+from ..harness.training import Batches
 from . import peers
 from .peers import Peer
-from .tasks import Task, split
+from .task import PATIENCE, Task, split
 
-PATIENCE = 3  # A run that needs more than this many times the task's steps has missed.
 _BLOCK = 10  # A peer is timed in multiples of this, the period of SOAP's refresh.
-_PEER_TURNS = 8
 
 
 class Run(Protocol):
     """One optimizer on one task and seed, in either framework."""
 
-    @property
-    def compile_seconds(self) -> float:
-        """The time spent compiling so far."""
+    parameters: int
+    """How many are trained."""
+    start_up_seconds: float
+    """The time spent so far on making the optimizer, compiling and warming up."""
 
     def advance(self, batches: np.ndarray) -> float:
-        """Take a step on each batch of row numbers, and return the seconds that took."""
+        """Take a step on each batch of row numbers, and return the seconds, less start-up."""
 
-    def evaluate(self) -> tuple[float, float]:
-        """Return the training loss and the held-out loss."""
+    def evaluate(self) -> dict[str, float]:
+        """Return the losses "train" and "held_out", and for ASDM2 the held-out "averaged"."""
 
     def state_size(self) -> float:
         """Return the size of the optimizer's state, in parameters' worth."""
 
 
-def _start(
+def start(
     task: Task, path: Path, entrant: Peer | Config, seed: int, device: str
 ) -> tuple[Run, Batches]:
+    """Return a run at its first weights, and its minibatches."""
+    framework = import_module(f".{task.framework}_race", __package__)
     batches = Batches(len(split(task, path).train.x), task.batch, seed)
-    if task.framework == "jax":
-        from . import jax_race
+    return framework.Run(task, path, entrant, seed, device), batches
 
-        return jax_race.Run(task, path, entrant, seed, device), batches
-    from . import torch_race
 
-    return torch_race.Run(task, path, entrant, seed, device), batches
+class _Rivals:
+    """A task's peers, which take short turns beside our run. All steps of a peer cost the same."""
+
+    def __init__(self, task: Task, path: Path, device: str) -> None:
+        # The rate does not change the cost of a step, and this one is safe.
+        swept = [Peer(name, peers.FINE_TUNING_RATE) for name in peers.swept(task)]
+        # The first also pays for what the framework loads once, and so is replaced by the second.
+        entrants = swept[:1] + swept + [peer for peer in peers.untuned(task) if peer.rate is None]
+        self._runs = {}
+        for peer in entrants:
+            run, batches = self._runs[peer.name] = start(task, path, peer, 0, device)
+            run.advance(batches.draw(3))
+        self._block = _BLOCK * max(1, task.steps // (100 * _BLOCK))
+        self._seconds: dict[str, list[float]] = {name: [] for name in self._runs}
+        turns = min(max(task.steps // (8 * self._block), 2), 8)
+        self._due = [task.steps * (turn + 0.5) / turns for turn in range(turns)]
+
+    def catch_up(self, step: int) -> None:
+        """Take the turns that are due once our run has come to `step`."""
+        while self._due and self._due[0] <= step:
+            del self._due[0]
+            for name, (run, batches) in self._runs.items():
+                run.advance(batches.draw(1))  # Brings this peer's arrays back into the cache.
+                self._seconds[name].append(run.advance(batches.draw(self._block)) / self._block)
+
+    def times(self) -> Record:
+        """Return each peer's seconds for a step and for starting up."""
+        self.catch_up(math.inf)  # Our run may have diverged before their turns.
+        return {
+            name: {"step": statistics.mean(self._seconds[name]), "start_up": run.start_up_seconds}
+            for name, (run, _) in self._runs.items()
+        }
 
 
 def settles(record: Record, task: Task, target: float) -> bool:
     """Say whether a curve is long enough to tell a hit of `target` from a miss."""
-    step, losses = record["steps"][-1], [loss_of(loss) for loss in record["train"]]
-    diverged = not math.isfinite(losses[-1])
-    hit = step >= task.steps and min(losses) <= target
+    step = record["steps"][-1]
+    judged = [
+        list(map(loss_of, record[name])) for name in ("held_out", "averaged") if name in record
+    ]
+    diverged = not math.isfinite(judged[0][-1])
+    hit = step >= task.steps and all(min(losses) <= target for losses in judged)
     return diverged or hit or step >= PATIENCE * task.steps
 
 
 def curve(
-    task: Task, path: Path, entrant: Peer | Config, seed: int, device: str, target: float = math.inf
+    task: Task,
+    path: Path,
+    entrant: Peer | Config,
+    seed: int,
+    device: str,
+    target: float = math.inf,
+    *,
+    timed: bool = False,
 ) -> Record:
-    """Run for the task's length, and beyond it only until the training loss has met `target`."""
-    run, batches = _start(task, path, entrant, seed, device)
-    train, held_out = run.evaluate()
-    record: Record = {"steps": [0], "train": [train], "held_out": [held_out]}
-    for step in checkpoints(task.steps, PATIENCE * task.steps):
-        run.advance(batches.draw(step - record["steps"][-1]))
-        for name, value in zip(record, (step, *run.evaluate()), strict=True):
+    """Run for the task's length, and beyond it only until the held-out loss has met `target`.
+
+    If `timed`, the peers are timed beside it. Its own steps differ in cost, so its time is kept
+    at each evaluation.
+    """
+    rivals = _Rivals(task, path, device) if timed else None
+    run, batches = start(task, path, entrant, seed, device)
+    record: Record = {"steps": [0]} | {name: [loss] for name, loss in run.evaluate().items()}
+    seconds, start_up = [0.0], [run.start_up_seconds]
+    for step in task.checkpoints():
+        seconds.append(seconds[-1] + run.advance(batches.draw(step - record["steps"][-1])))
+        start_up.append(run.start_up_seconds)
+        for name, value in ({"steps": step} | run.evaluate()).items():
             record[name].append(value)
+        if rivals:
+            rivals.catch_up(step)
         if settles(record, task, target):
             break
-    return {**record, "state": run.state_size()}
-
-
-def timing(task: Task, path: Path, configs: Mapping[str, Config], device: str) -> Record:
-    """Time our settings and every peer side by side, in turns.
-
-    A peer's steps all cost the same, so it takes a few short turns. Ours do not: each setting
-    runs the task's whole length, and its time is kept as a function of the step.
-    """
-    names = peers.UNTUNED[task.framework] + peers.TUNED[task.framework]
-    # The rate does not change the cost of a step, and this one is safe.
-    rates = dict.fromkeys(peers.TUNED[task.framework], peers.ADAM_RATE)
-    rivals = {name: _start(task, path, Peer(name, rates.get(name)), 0, device) for name in names}
-    for run, batches in rivals.values():
-        run.advance(batches.draw(3))  # Allocates the state and the framework's kernels.
-    ours = {name: _start(task, path, config, 0, device) for name, config in configs.items()}
-
-    steps = [0, *checkpoints(task.steps, task.steps)]
-    block = _BLOCK * max(1, task.steps // (100 * _BLOCK))
-    elapsed = {name: [0.0] for name in ours}
-    turns: dict[str, list[float]] = {name: [] for name in rivals}
-    for index, gap in enumerate(np.diff(steps).tolist()):
-        for name, (run, batches) in ours.items():
-            elapsed[name].append(elapsed[name][-1] + run.advance(batches.draw(gap)))
-        if index % max(1, len(steps) // _PEER_TURNS) == 0:
-            for name, (run, batches) in rivals.items():
-                run.advance(batches.draw(1))  # Brings this peer's arrays back into the cache.
-                turns[name].append(run.advance(batches.draw(block)) / block)
-    return {
-        "steps": steps,
-        "peers": {
-            name: {"step_seconds": float(np.mean(turns[name])), "compile": run.compile_seconds}
-            for name, (run, _) in rivals.items()
-        },
-        "ours": {
-            name: {"seconds": elapsed[name], "compile": run.compile_seconds}
-            for name, (run, _) in ours.items()
-        },
-    }
+    record |= {"state": run.state_size(), "parameters": run.parameters}
+    if rivals:
+        record["times"] = {"seconds": seconds, "start_up": start_up, "peers": rivals.times()}
+    return record

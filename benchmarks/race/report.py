@@ -1,211 +1,179 @@
-"""The race's tables."""
+"""The race's tables. Each takes one setting's standings, a task at a time."""
 
-import statistics
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from ..harness.settings import DEFAULT
 from ..harness.store import Record
 from ..harness.tables import machines, number, span, table
 from . import peers
-from .hard_tasks import HARD_TASKS
-from .results import Field, final_loss
-from .score import best_held_out
+from .results import GROUPS, TUNED, UNTUNED, lowest
+from .score import RUNNING_TIME, STEPS, TIME
 from .standings import Standing, geometric_mean
-from .tasks import TASKS
 
 Standings = Mapping[str, Sequence[Standing]]  # By setting.
 
-_NOTHING = "None has been published."
-_PEERS = peers.UNTUNED["torch"] + peers.TUNED["torch"]
-_FIGURES = [
-    "Speed-up in time", "In steps", "Misses", "Cost of a step", "Worst final loss / Adam's",
-    "Held-out / untuned", "Loss / tuned AdamW's", "Over tuned: time, steps", "Not reached",
-    "Held-out / tuned", "State",
-]  # fmt: skip
+# Each heading of the summary, with its measure and the losses of ours that it judges.
+_FIGURES = {
+    "Time": (TIME, "held_out"),
+    "Time without start-up": (RUNNING_TIME, "held_out"),
+    "Steps": (STEPS, "held_out"),
+    "`averaged`: time": (TIME, "averaged"),
+    "`averaged`: steps": (STEPS, "averaged"),
+}
 
 
-def _label(field: Field) -> str:
-    return field.task.name + (" †" if field.task.set_aside else "")
+def _label(entry: Standing) -> str:
+    return entry.field.task.name + (" †" if entry.field.task.set_aside else "")
 
 
-def _lowest(values: Iterable[float | None]) -> float | None:
-    return min((value for value in values if value is not None), default=None)
+def _by_task(entries: Iterable[Standing], cells: Callable[[Standing], Mapping[str, object]]) -> str:
+    """Tabulate each task's cells under their headings. A dash stands for a cell that it lacks."""
+    rows = {_label(entry): cells(entry) for entry in entries}
+    fullest_first = sorted(rows.values(), key=len, reverse=True)
+    headings = list(dict.fromkeys(heading for row in fullest_first for heading in row))
+    filled = ([label, *(row.get(name, "-") for name in headings)] for label, row in rows.items())
+    return table(["Task", *headings], filled)
 
 
-def _figures(group: Sequence[Standing]) -> list[str]:
-    """Return the cells under `_FIGURES`: geometric means over tasks, or worst cases."""
-    runs = sum(len(entry.scores) for entry in group)
-
-    def speed_up(rivals: str, measure: str) -> str:
-        return number(geometric_mean(entry.speed_up(rivals, measure) for entry in group))
-
-    def ratio(name: str) -> str:
-        return number(geometric_mean(entry.ratio(name) for entry in group))
-
-    def misses(rivals: str) -> str:
-        return f"{sum(entry.misses(rivals) for entry in group)}/{runs}"
-
-    over_adamw = ratio("over_tuned_adamw")
-    if len(group) > 1 and over_adamw != number(None):
-        ratios = [entry.ratio("over_tuned_adamw") for entry in group]
-        over_adamw += f" (≤ 1 on {sum(r is not None and r <= 1 for r in ratios)}/{len(group)})"
-    return [
-        speed_up("untuned", "time"),
-        speed_up("untuned", "steps"),
-        misses("untuned"),
-        number(geometric_mean(entry.cost() for entry in group)),
-        number(max(entry.worst_over_adam() for entry in group)),
-        ratio("held_out_over_untuned"),
-        over_adamw,
-        f"{speed_up('tuned', 'time')}, {speed_up('tuned', 'steps')}",
-        misses("tuned"),
-        ratio("held_out_over_tuned"),
-        number(max(entry.state() for entry in group)),
-    ]
+def _mean_and_worst(entries: Sequence[Standing], group: str, measure: str, losses: str) -> str:
+    values = {entry.field.task.name: entry.speed_up(group, measure, losses) for entry in entries}
+    if (mean := geometric_mean(values.values())) is None:
+        return number(None)
+    worst = min(values, key=values.__getitem__)
+    return f"**{number(mean)}** ({worst} {number(values[worst], 2)})"
 
 
-def _row(label: str, group: Sequence[Standing]) -> list[str]:
-    measure = "time" if all(entry.timing for entry in group) else "steps"
-    runs = (getattr(score.untuned, measure) for entry in group for score in entry.scores)
-    return [label, *_figures(group), f"{number(_lowest(runs))} in {measure}"]
+def _misses(entries: Sequence[Standing], group: str) -> str:
+    runs = sum(len(entry.seeds) for entry in entries)
+    return f"{sum(entry.misses(group) for entry in entries)}/{runs}"
 
 
-def by_task(group: Sequence[Standing]) -> str:
-    """Tabulate one setting: each task, the set-aside tasks together, and all tasks."""
-    rows = [_row(_label(entry.field), [entry]) for entry in group]
-    aside = [entry for entry in group if entry.field.task.set_aside]
-    if 1 < len(aside) < len(group):
-        rows.append(_row("**set aside †**", aside))
-    if len(group) > 1:
-        rows.append(_row("**all**", group))
-    return table(["Task", *_FIGURES, "Worst run"], rows)
+def summary(entries: Sequence[Standing]) -> str:
+    """Tabulate the mean speed-ups with their worst tasks, and again for those set aside."""
+    parts = {"": entries}
+    if 0 < len(aside := [e for e in entries if e.field.task.set_aside]) < len(entries):
+        parts[", † alone"] = aside
+    rows = (
+        [
+            group + suffix,
+            *(_mean_and_worst(part, group, *figure) for figure in _FIGURES.values()),
+            _misses(part, group),
+        ]
+        for suffix, part in parts.items()
+        for group in GROUPS
+    )
+    return table(["Speed-up over", *_FIGURES, "Misses"], rows)
+
+
+def speed_ups(entries: Sequence[Standing]) -> str:
+    """Tabulate each task's speed-ups, in time and in steps, and what our run costs."""
+
+    def against(entry: Standing, group: str) -> str:
+        figures = ", ".join(number(entry.speed_up(group, measure)) for measure in (TIME, STEPS))
+        return figures + (f" ({_misses([entry], group)} missed)" if entry.misses(group) else "")
+
+    def cells(entry: Standing) -> dict[str, str]:
+        return {f"Over {group}": against(entry, group) for group in GROUPS} | {
+            "Worst seed": number(min(entry.speed_ups(UNTUNED, STEPS))),
+            "Diverged": str(entry.diverged()),
+            "Cost of a run": ", ".join(number(entry.cost(x)) for x in (TIME, RUNNING_TIME)),
+            "State": number(entry.state(), 2),
+        }
+
+    return _by_task(entries, cells)
+
+
+def _loss_cells(entry: Standing) -> dict[str, str]:
+    def mean(curves: Iterable[Record], name: str = "held_out") -> float | None:
+        return geometric_mean(lowest(curve, name, entry.field.task.steps) for curve in curves)
+
+    ours = [seed.ours for seed in entry.seeds]
+    columns = {"ASDM2": (ours, "")}
+    for group in UNTUNED, TUNED:
+        for peer in entry.seeds[0].groups[group]:
+            heading = f"tuned {peer.name}" if group == TUNED else str(peer)
+            rate = f" at {peer.rate:g}" if group == TUNED else ""
+            columns[heading] = [seed.groups[group][peer] for seed in entry.seeds], rate
+    best = min(mean(curves) for curves, _ in columns.values())
+    cells = {"ASDM2": "", "`averaged`": number(mean(ours, "averaged"))}
+    for heading, (curves, rate) in columns.items():
+        held_out = number(mean(curves))
+        marked = f"**{held_out}**" if mean(curves) == best else held_out
+        cells[heading] = f"{marked} ({number(mean(curves, 'train'))}){rate}"
+    return cells
+
+
+def losses(entries: Sequence[Standing]) -> str:
+    """Tabulate everyone's lowest held-out loss in the task's steps, and lowest training loss."""
+    return _by_task(entries, _loss_cells)
+
+
+def peer_costs(entries: Sequence[Standing]) -> str:
+    """Tabulate the peers' steps over AdamW's, and the seconds of starting up."""
+
+    def cells(entry: Standing) -> dict[str, str]:
+        times = entry.timed()["times"]
+        rivals = dict(times["peers"])
+        adamw = rivals.pop(peers.ADAMW)
+        start_up = f"{adamw['start_up']:.1f}, {times['start_up'][-1]:.1f}"
+        steps = {name: number(own["step"] / adamw["step"]) for name, own in rivals.items()}
+        return {"Start-up, s: AdamW, ASDM2": start_up} | steps
+
+    return _by_task(filter(Standing.timed, entries), cells)
+
+
+def tasks(entries: Sequence[Standing]) -> str:
+    """Tabulate what the tasks are."""
+
+    def cells(entry: Standing) -> dict[str, object]:
+        task, timed = entry.field.task, entry.timed()
+        seconds = timed and task.steps * timed["times"]["peers"][peers.ADAMW]["step"]
+        return {
+            "Framework": task.framework,
+            "Model and data": task.summary,
+            "Trained parameters": number(entry.seeds[0].ours["parameters"]),
+            "Batch": task.batch,
+            "Steps": f"{task.steps:,}",
+            "AdamW's steps, s": number(seconds, 2),
+        }
+
+    return _by_task(entries, cells)
 
 
 def by_setting(standings: Standings) -> str:
-    """Compare settings on the tasks and seeds that all of them have run."""
-    counts = [{e.field.task.name: len(e.scores) for e in group} for group in standings.values()]
+    """Compare settings in steps, on the tasks and seeds that all of them have run."""
+    counts = [{e.field.task.name: len(e.seeds) for e in entries} for entries in standings.values()]
     shared = [task for task in counts[0] if all(task in count for count in counts)]
     if not shared:
         return "These settings have no task in common."
     seeds = min(count[task] for count in counts for task in shared)
     rows = []
-    for group in standings.values():
-        kept = [e._replace(scores=e.scores[:seeds]) for e in group if e.field.task.name in shared]
-        speed_ups = [entry.speed_up("untuned", "steps") for entry in kept]
+    for entries in standings.values():
+        kept = [e._replace(seeds=e.seeds[:seeds]) for e in entries if e.field.task.name in shared]
         rows.append([
-            f"`{group[0].curves[0]['spec']}`",
-            f"**{number(geometric_mean(speed_ups))}**",
-            *map(number, speed_ups),
-            f"{sum(entry.misses('untuned') for entry in kept)}/{seeds * len(kept)}",
-            number(max(entry.worst_over_adam() for entry in kept)),
+            f"`{kept[0].seeds[0].ours['spec']}`",
+            *(_mean_and_worst(kept, group, STEPS, "held_out") for group in GROUPS),
+            *(number(entry.speed_up(UNTUNED, STEPS)) for entry in kept),
         ])  # fmt: skip
-    comparison = table(["Setting", "All", *shared, "Misses", "Worst final loss / Adam's"], rows)
-    return f"Speed-up in steps. Seeds: {seeds}.\n\n{comparison}"
+    comparison = table(["Setting", *(f"Over {group}" for group in GROUPS), *shared], rows)
+    return f"Speed-ups in steps; by task, over {UNTUNED}. Seeds: {seeds}.\n\n{comparison}"
 
 
-def _tasks(fields: Sequence[Field]) -> str:
-    rows = [
-        [_label(f), f.task.framework, f.task.summary, f.task.batch, f.task.steps] for f in fields
-    ]
-    return table(["Task", "Framework", "Model and data", "Batch", "Steps"], rows)
+def conditions(entries: Sequence[Standing]) -> str:
+    """Say on how many seeds and on what machine our runs were made."""
+    curves = [seed.ours for entry in entries for seed in entry.seeds]
+    return f"Seeds: {span([len(entry.seeds) for entry in entries])}, on {machines(curves)}."
 
 
-def _peer_curves(field: Field) -> dict[str, list[Record]]:
-    return {
-        peer.name: field.store.find(**field.key(peer=peer.name, rate=peer.rate))
-        for peer in field.untuned() + field.tuned()
+def blocks(tier: str, entries: Sequence[Standing]) -> dict[str, str]:
+    """Return a tier's parts of the docs page, by marker."""
+    parts: dict[str, Callable[[Sequence[Standing]], str]] = {
+        "summary": lambda entries: f"{summary(entries)}\n\n{conditions(entries)}",
+        "tasks": tasks,
+        "speed-ups": speed_ups,
+        "losses": losses,
+        "costs": peer_costs,
     }
-
-
-def _peer_losses(fields: Sequence[Field]) -> str:
-    rows = []
-    for field in fields:
-        curves = _peer_curves(field)
-        rates = {peer.name: f" at {peer.rate}" for peer in field.tuned()}
-        losses = {name: geometric_mean(map(final_loss, runs)) for name, runs in curves.items()}
-        best = _lowest(losses[peer.name] for peer in field.untuned())
-        cells = {name: number(loss) + rates.get(name, "") for name, loss in losses.items() if loss}
-        cells |= {name: f"**{cells[name]}**" for name in cells if losses[name] == best}
-        seeds = min(map(len, curves.values()))
-        rows.append([_label(field), seeds, *(cells.get(name, "-") for name in _PEERS)])
-    used = [run for field in fields for runs in _peer_curves(field).values() for run in runs]
-    return f"{table(['Task', 'Seeds', *_PEERS], rows)}\n\nCurves: {machines(used)}."
-
-
-def _peer_held_out(fields: Sequence[Field]) -> str:
-    rows = []
-    for field in fields:
-        curves, length = _peer_curves(field), field.task.steps
-        best = ([best_held_out(run, length) for run in curves.get(name, [])] for name in _PEERS)
-        rows.append([_label(field), *(number(geometric_mean(losses)) for losses in best)])
-    return table(["Task", *_PEERS], rows)
-
-
-def _peer_costs(group: Sequence[Standing]) -> str:
-    timed = [(entry.field, entry.timing) for entry in group if entry.timing is not None]
-    rows = []
-    for field, timing in timed:
-        seconds = {name: own["step_seconds"] for name, own in timing["peers"].items()}
-        costs = {
-            name: number(value / seconds[peers.TUNED_ADAMW]) for name, value in seconds.items()
-        }
-        compile_seconds = statistics.mean(own["compile"] for own in timing["peers"].values())
-        rows.append([
-            _label(field),
-            f"{seconds[peers.ADAM] * field.task.steps:.1f}",
-            *(costs.get(name, "-") for name in _PEERS),
-            f"{compile_seconds:.1f}, {timing['ours']['compile']:.1f}",
-        ])  # fmt: skip
-    states: dict[str, list[float]] = {}
-    for entry in group:
-        for name, runs in _peer_curves(entry.field).items():
-            states.setdefault(name, []).extend(run["state"] for run in runs)
-    largest = (number(max(states.get(name, []), default=None), 2) for name in _PEERS)
-    rows.append(["Largest state", "", *largest, ""])
-    return table(["Task", "Adam's run, s", *_PEERS, "Compiling, s: a peer, ours"], rows)
-
-
-def _section(group: Sequence[Standing]) -> str:
-    curves = [curve for entry in group for curve in entry.curves]
-    timings = [entry.timing for entry in group if entry.timing is not None]
-    counts = [len(entry.scores) for entry in group]
-    where = f"Curves: {machines(curves)}. Times: {machines(timings) or 'not taken'}."
-    return f"{by_task(group)}\n\nSeeds: {span(counts)}. {where}"
-
-
-def unchanged(standings: Standings) -> dict[str, Sequence[Standing]]:
-    """Keep the default and the paper's presets, in that order, and drop settings with overrides."""
-    names = [name for name, group in standings.items() if group[0].curves[0]["spec"] == name]
-    return {name: standings[name] for name in sorted(names)}
-
-
-def results(standings: Standings) -> str:
-    """Return a section for the default and for each preset."""
-    plain = unchanged(standings).items()
-    return "\n\n".join(f"#### `{name}`\n\n{_section(group)}" for name, group in plain) or _NOTHING
-
-
-def among(standings: Standings, tasks: Container[str]) -> Standings:
-    """Keep the standings on these tasks, and the settings that have any."""
-    kept = {
-        name: [entry for entry in group if entry.field.task.name in tasks]
-        for name, group in standings.items()
-    }
-    return {name: group for name, group in kept.items() if group}
-
-
-def blocks(fields: Sequence[Field], standings: Standings) -> dict[str, str]:
-    """Return the race's parts of the docs page, by marker."""
-    plain, nine = unchanged(standings), among(standings, TASKS)
-    changed = {name: group for name, group in standings.items() if name not in plain}
-    baseline = {name: group for name, group in plain.items() if name == DEFAULT}
     return {
-        "race-tasks": _tasks([field for field in fields if field.task.name in TASKS]),
-        "race-results": results(nine),
-        "hard-tasks": _tasks([field for field in fields if field.task.name in HARD_TASKS]),
-        "hard-results": results(among(standings, HARD_TASKS)),
-        "race-ablation": by_setting(baseline | changed) if changed else _NOTHING,
-        "race-peer-losses": _peer_losses(fields),
-        "race-peer-held-out": _peer_held_out(fields),
-        "race-peer-costs": _peer_costs(next(iter(unchanged(nine).values()), [])),
+        f"{tier}-{name}": part(entries) if entries else "None has been published."
+        for name, part in parts.items()
     }

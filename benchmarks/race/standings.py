@@ -1,88 +1,91 @@
 """A setting's scores on a task, gathered over seeds."""
 
+import math
 import statistics
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
-from ..harness.store import Record, Store
-from . import peers
-from .results import Field
-from .score import Score, Times, score
-
-COST_STEPS = 4000  # The length of run over which a step's cost is averaged.
+from ..harness.store import Record, Store, loss_of
+from . import peers, score, tiers
+from .results import Curves, Field, open_stores
 
 
 def geometric_mean(values: Iterable[float | None]) -> float | None:
     """Return the geometric mean, or None unless there are values and all were measured."""
     listed = list(values)
-    measured = [value for value in listed if value is not None]
-    return statistics.geometric_mean(measured) if measured and measured == listed else None
+    if not listed or None in listed:
+        return None
+    return 0.0 if 0 in listed else statistics.geometric_mean(listed)
+
+
+class Seed(NamedTuple):
+    """Our curve on one seed, and those of each group of peers."""
+
+    ours: Record
+    groups: dict[str, Curves]
 
 
 class Standing(NamedTuple):
     """One setting on one task."""
 
     field: Field
-    curves: list[Record]
-    scores: list[Score]
-    timing: Record | None
+    seeds: list[Seed]
 
-    def speed_up(self, group: str, measure: str) -> float | None:
-        """Return the speed-up over the "untuned" or "tuned" peers, in "time" or "steps"."""
-        speed_ups = (getattr(entry, group) for entry in self.scores)
-        return geometric_mean(each and getattr(each, measure) for each in speed_ups)
+    def timed(self) -> Record | None:
+        """Return the curve that has times, if one has."""
+        return next((seed.ours for seed in self.seeds if "times" in seed.ours), None)
+
+    def speed_ups(self, group: str, measure: str, losses: str = "held_out") -> list[float]:
+        """Return each seed's speed-up over a group of peers, or none if it was not timed."""
+        cost, length = score.costs(self.timed()).get(measure), self.field.task.steps
+        if cost is None:
+            return []
+        return [score.speed_up(s.ours, s.groups[group], length, cost, losses) for s in self.seeds]
+
+    def speed_up(self, group: str, measure: str, losses: str = "held_out") -> float | None:
+        """Return the geometric mean of `speed_ups`."""
+        return geometric_mean(self.speed_ups(group, measure, losses))
 
     def misses(self, group: str) -> int:
-        """Count the seeds that did not reach the target of the "untuned" or "tuned" peers."""
-        return sum(each.missed for entry in self.scores if (each := getattr(entry, group)))
+        """Count the seeds that never reached a group's lowest held-out loss."""
+        return sum(score.missed(seed.ours, seed.groups[group]) for seed in self.seeds)
 
-    def ratio(self, name: str) -> float | None:
-        """Return the geometric mean over seeds of one of a score's ratios of losses."""
-        return geometric_mean(getattr(entry, name) for entry in self.scores)
+    def diverged(self) -> int:
+        """Count the seeds whose loss stopped being finite."""
+        return sum(loss_of(seed.ours["held_out"][-1]) == math.inf for seed in self.seeds)
 
-    def worst_over_adam(self) -> float:
-        """Return the worst seed's final loss over Adam's."""
-        return max(entry.final_over_adam for entry in self.scores)
-
-    def cost(self) -> float | None:
-        """Return the mean cost of a step, in AdamW steps."""
-        if self.timing is None:
-            return None
-        times = Times(self.timing)
-        return times.ours(COST_STEPS) / times.peer(peers.TUNED_ADAMW, COST_STEPS)
+    def cost(self, measure: str) -> float | None:
+        """Return the time of the task's steps, over AdamW's."""
+        cost, length = score.costs(self.timed()).get(measure), self.field.task.steps
+        return cost and cost.ours(length) / cost.peer(peers.ADAMW, length)
 
     def state(self) -> float:
         """Return the size of the state, in parameters' worth."""
-        return float(max(curve["state"] for curve in self.curves))
+        return float(max(seed.ours["state"] for seed in self.seeds))
 
 
 def standing(
     field: Field, store: Store, setting: str, version: str, device: str, seeds: int | None = None
 ) -> Standing | None:
-    """Score the stored runs of one version of a setting; None if there are none."""
-    key = field.key(setting=setting, version=version)
-    timing = store.get({**key, "kind": "timing", "device": device})
-    times = None if timing is None else Times(timing)
-    curves, scores = [], []
-    for curve in sorted(store.find(**key, kind="curve"), key=lambda curve: curve["key"]["seed"]):
-        seed = curve["key"]["seed"]
-        if seeds is None or seed < seeds:
-            untuned, tuned = (
-                field.curves(group, seed) for group in (field.untuned(), field.tuned())
-            )
-            curves.append(curve)
-            scores.append(score(curve, untuned, tuned, field.task.steps, times))
-    return Standing(field, curves, scores, timing) if curves else None
+    """Gather the stored runs of one version of a setting; None if there are none."""
+    curves = store.find(**field.key(setting=setting, version=version, device=device))
+    by_seed = {curve["key"]["seed"]: curve for curve in curves}
+    kept = [
+        Seed(by_seed[seed], groups)
+        for seed in sorted(by_seed)
+        if (seeds is None or seed < seeds) and (groups := field.groups(seed))
+    ]
+    return Standing(field, kept) if kept else None
 
 
-def published(field: Field, store: Store) -> dict[str, Standing]:
-    """Score the newest version of each setting, with its newest timing."""
-    versions = {
-        r["key"]["setting"]: r["key"]["version"] for r in store.find(**field.key(kind="curve"))
-    }
-    standings = {}
-    for setting, version in versions.items():
-        timings = store.find(**field.key(setting=setting, version=version, kind="timing"))
-        device = timings[-1]["key"]["device"] if timings else "cpu"
-        standings[setting] = standing(field, store, setting, version, device)
-    return {setting: entry for setting, entry in standings.items() if entry is not None}
+def published(folder: Path, tier: str, setting: str) -> list[Standing]:
+    """Gather a setting's newest runs on a CPU, on each task of a tier as it is now."""
+    stores, found = open_stores(folder, tier, published=True), []
+    for task in tiers.tasks(tier, "cpu").values():
+        runs = stores.ours.find(task=task.name, setting=setting, device="cpu")
+        keys = [run["key"] for run in runs if run["key"]["edition"].startswith(task.edition(""))]
+        for key in keys[-1:]:
+            field = Field(task, key["edition"], stores.peers)
+            found.append(standing(field, stores.ours, setting, key["version"], "cpu"))
+    return [entry for entry in found if entry is not None]

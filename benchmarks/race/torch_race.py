@@ -17,17 +17,24 @@ from asdm2.torch import ASDM2
 from asdm2core import Config
 
 from ..harness import machine
-from . import torch_models, torch_peers
+from . import torch_peers
 from .peers import Peer
-from .tasks import Task, split
+from .task import Task, split
+from .torch_model import trained
 
 
 class _Ours(torch_peers.Stepper):
     def __init__(self, model: nn.Module, config: Config) -> None:
-        super().__init__(ASDM2(model, config))
+        self.optimizer = ASDM2(model, config)
+        super().__init__(trained(model))
 
     def step(self, loss: Callable[[], Tensor]) -> None:
         self.optimizer.step(loss)
+
+    def average(self) -> list[Tensor] | None:
+        with self.optimizer.averaged():
+            average = [param.detach().clone() for param in self.params]
+        return None if all(map(torch.equal, average, self.params)) else average
 
 
 def _spans(value: Any, seen: set[int]) -> Iterator[tuple[int, int]]:
@@ -66,23 +73,23 @@ class Run:
             [torch.from_numpy(array).to(self._device) for array in rows]
             for rows in split(task, path)
         )
-        self._model = torch_models.build(task.name, path, seed).to(self._device)
-        self._evaluated = copy.deepcopy(self._model)
-        for module in self._evaluated.modules():
-            if isinstance(module, nn.BatchNorm2d):
-                module.momentum = 1.0
+        torch.manual_seed(seed)
+        self._model = task.model()(task, path).to(self._device).train()
+        self.parameters = sum(param.numel() for param in trained(self._model))
+        self._seed, self._steps = seed, 0
+        self._clock = machine.clock(device)
+        start = self._now()
         self._stepper = (
-            torch_peers.build(entrant, self._model, task.steps)
+            torch_peers.build(entrant, self._model, task)
             if isinstance(entrant, Peer)
             else _Ours(self._model, entrant)
         )
-        self._clock = machine.clock(device)
+        self.start_up_seconds = self._now() - start
 
     @property
     def compile_seconds(self) -> float:
         """The time spent compiling. The peers compile nothing."""
-        optimizer = self._stepper.optimizer
-        return optimizer.compile_seconds if isinstance(optimizer, ASDM2) else 0.0
+        return self._stepper.optimizer.compile_seconds if isinstance(self._stepper, _Ours) else 0.0
 
     def _now(self) -> float:
         if self._device.type == "cuda":
@@ -92,33 +99,55 @@ class Run:
     def advance(self, batches: np.ndarray) -> float:
         """Take a step on each batch of row numbers, and return the seconds that took.
 
-        A step during which ASDM2 compiled its arithmetic counts as compilation instead.
+        The first step, and one that compiles, count at the mean of the others. What they take
+        beyond that goes to `start_up_seconds`.
         """
         x, y = self._train
-        compiling = 0.0
-        all_rows = torch.from_numpy(batches).to(self._device)
+        # Dropout and augmentation must not depend on what else runs in this process.
+        torch.manual_seed(hash((self._seed, self._steps)))
+        all_rows, unusual = torch.from_numpy(batches).to(self._device), []
         start = self._now()
         for rows in all_rows:
             compiled, before = self.compile_seconds, self._clock()
             self._stepper.step(partial(self._model, x[rows], y[rows]))
-            if self.compile_seconds != compiled:
-                compiling += self._now() - before
-        return self._now() - start - compiling
+            if not self._steps or self.compile_seconds != compiled:
+                unusual.append(self._now() - before)
+            self._steps += 1
+        total = self._now() - start
+        seconds = (total - sum(unusual)) * len(batches) / max(1, len(batches) - len(unusual))
+        self.start_up_seconds += total - seconds
+        return seconds
+
+    def _averaged_model(self) -> nn.Module:
+        """Return a model with the optimizer's average, and BatchNorm's statistics to fit it."""
+        if (average := self._stepper.average()) is None:
+            return self._model
+        frozen = {id(param): param for param in self._model.parameters() if not param.requires_grad}
+        model = copy.deepcopy(self._model, frozen).eval()
+        for param, value in zip(trained(model), average, strict=True):
+            param.copy_(value)
+        if norms := [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]:
+            for norm in norms:
+                norm.train().momentum = 1.0
+            model(*self._probe)
+        return model.eval()
 
     @torch.no_grad()
-    def evaluate(self) -> tuple[float, float]:
-        """Return the training loss and the held-out loss.
-
-        The first pass gives BatchNorm the statistics of the probe at the evaluated weights, so
-        that optimizers which average their weights are not judged on stale ones.
-        """
-        self._stepper.copy_answer(self._model, self._evaluated)
-        train = self._evaluated.train()(*self._probe)
-        return float(train), float(self._evaluated.eval()(*self._held_out))
+    def evaluate(self) -> dict[str, float]:
+        """Return the losses: a peer's at its answer, and ours as the model stands and averaged."""
+        self._model.eval()
+        is_peer, averaged = not isinstance(self._stepper, _Ours), self._averaged_model()
+        judged = averaged if is_peer else self._model
+        losses = {"train": judged(*self._probe), "held_out": judged(*self._held_out)}
+        if not is_peer:
+            same = averaged is judged
+            losses["averaged"] = losses["held_out"] if same else averaged(*self._held_out)
+        self._model.train()
+        return {name: float(loss) for name, loss in losses.items()}
 
     def state_size(self) -> float:
         """Return the bytes that the optimizer holds over the bytes of the parameters."""
-        params = list(self._model.parameters())
+        params = trained(self._model)
         own = [self._model, [param.grad for param in params], self._train]
         held = _bytes_held([own, self._stepper]) - _bytes_held(own)
         return held / sum(param.nbytes for param in params)

@@ -6,9 +6,8 @@ import pytest
 from benchmarks.harness import datasets, publishers
 from benchmarks.harness.datasets import Rows
 from benchmarks.paper import images
-from benchmarks.race.hard_models import HARD_MODELS
-from benchmarks.race.hard_tasks import HARD_TASKS
-from benchmarks.race.tasks import TASKS, split
+from benchmarks.race.small.tasks import TASKS
+from benchmarks.race.task import split
 
 ROWS = Rows(np.arange(6).reshape(3, 2), np.array([0, 1, 0]))
 
@@ -33,15 +32,40 @@ def test_a_malformed_file_is_explained(tmp_path, arrays, message):
         datasets.load(tmp_path / "spam.npz")
 
 
-def test_a_download_is_checked_and_then_cached(tmp_path, monkeypatch):
+def test_a_download_is_checked_and_then_cached(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     replies = [ROWS.take(slice(2)), ROWS]
-    monkeypatch.setitem(publishers._SOURCES, "spam", (lambda: replies.pop(0), (3, 2)))
+    monkeypatch.setitem(publishers._SOURCES, "spam", (lambda: replies.pop(0), (3, 2), "other"))
     with pytest.raises(ValueError, match=r"shape \(2, 2\), not \(3, 2\)"):
         datasets.locate("spam", None)
     path = datasets.locate("spam", None)
     assert datasets.locate("spam", None) == path  # A third fetch would find no reply.
     np.testing.assert_equal(datasets.load(path), ROWS)
+    assert "copy of spam differs" in capsys.readouterr().out
+
+
+def test_a_fingerprint_follows_the_values_and_not_how_they_are_stored(tmp_path):
+    np.savez(tmp_path / "plain.npz", x=ROWS.x, y=ROWS.y)
+    np.savez_compressed(tmp_path / "packed.npz", y=ROWS.y.astype("u1"), x=ROWS.x.astype("f"))
+    np.savez(tmp_path / "reversed.npz", x=ROWS.x[::-1], y=ROWS.y)
+    packed, plain, other = map(datasets.fingerprint, sorted(tmp_path.iterdir()))
+    assert plain == packed != other
+
+
+def test_cifar_is_cut_from_the_training_images_and_then_the_test_images(monkeypatch):
+    planes = np.repeat(np.arange(3, dtype=np.uint8), 32 * 32)
+    whole = Rows(np.broadcast_to(planes, (60_000, 3072)), np.arange(60_000))
+    monkeypatch.setattr(publishers, "_openml", lambda number: whole)
+    x, y = publishers._cifar10()
+    assert list(y) == [*range(4000), *range(50_000, 51_000)]
+    assert list(x[0, 0, 0]) == [0, 1, 2]
+
+
+def test_a_theorem_is_labelled_by_its_fastest_proof(tmp_path, monkeypatch):
+    lines = ["1,7,-100,0.5,0.2,-100,3", "2,7,-100,-100,-100,-100,-100", "3,7,0,9,9,9,9"]
+    (tmp_path / "raw.csv").write_text("\n".join(lines))
+    monkeypatch.setattr(publishers.pooch, "retrieve", lambda *_, **__: [tmp_path / "raw.csv"])
+    np.testing.assert_equal(publishers._theo(), ([[1], [2], [3]], [2, 5, 0]))
 
 
 def test_standardizing_keeps_a_constant_column_finite():
@@ -72,16 +96,3 @@ def test_generated_images_differ_and_have_the_stated_scale():
     assert (len(np.unique(curves, axis=0)), len(np.unique(faces, axis=0))) == (5, 6)
     np.testing.assert_allclose([curves.min(), curves.max()], [0, 1], atol=0.01)
     np.testing.assert_allclose([faces.mean(), faces.std()], [0, 1], atol=1e-4)
-
-
-@pytest.mark.parametrize("task", HARD_TASKS.values(), ids=list(HARD_TASKS))
-def test_each_hard_task_fits_its_model(task):
-    random = np.random.default_rng(0)
-    text = np.frombuffer(b"to be, or not to be " * 40, np.uint8)
-    raw = {
-        "mnist": (random.integers(256, size=(64, 28, 28)), random.integers(10, size=64)),
-        "letter": (random.integers(16, size=(64, 16)), random.integers(26, size=64)),
-        datasets.TEXT: (text[:-1], text[1:]),
-    }[task.dataset]
-    model, rows = HARD_MODELS[task.name], task.prepare(datasets.Rows(*raw))
-    assert 0 < model.loss(model.init(random), *rows) < 10

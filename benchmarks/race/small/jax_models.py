@@ -1,34 +1,16 @@
-"""The race's JAX models. The matrices under "body" are the hidden ones, which Muon takes."""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple
+"""The small tier's JAX models."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
-from ..harness.jax_training import Loss
-from ..harness.layers import affine, autoencode, dense, stack, through
+from ...harness.layers import affine, autoencode, dense, stack, through
+from ..jax_model import Model, Params, cross_entropy
+from .hard_models import HARD_MODELS
 from .tasks import WORD_CONTEXT, WORDS
-
-Params = dict[str, Any]
 
 _UNITS = 48  # Of the GRU.
 _WIDTH = 32  # Of a word's embedding.
-
-
-class Model(NamedTuple):
-    """How to draw a model's first weights, and its loss."""
-
-    init: Callable[[np.random.Generator], Params]
-    loss: Loss
-
-
-def cross_entropy(params: Params, features: jax.Array, y: jax.Array) -> jax.Array:
-    """Return the mean loss of the model's head on these features."""
-    logits = affine(params["head"], features)
-    return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, y))
 
 
 def _sigmoid_init(random: np.random.Generator) -> Params:
@@ -84,4 +66,5 @@ MODELS = {
     "autoencoder": Model(_autoencoder_init, _autoencoder_loss),
     "embedding": Model(_embedding_init, _embedding_loss),
     "recurrent": Model(_recurrent_init, _recurrent_loss),
+    **HARD_MODELS,
 }

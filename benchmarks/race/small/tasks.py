@@ -1,18 +1,15 @@
-"""The nine tasks: their data, their sizes and their framework. No framework is imported here."""
+"""The small tier's tasks: their data, their sizes and their framework."""
 
-import functools
 import re
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from ..harness.datasets import TEXT, Rows, intensities, load, standardize
+from ...harness.datasets import TEXT, Rows, intensities, standardize
+from ..real.rows import photographs
+from ..task import Task, shuffled
 
 CHARACTERS = 65
 CONTEXT = 32
@@ -20,51 +17,18 @@ WORDS = 1000
 WORD_CONTEXT = 3
 
 
-class Split(NamedTuple):
-    """Rows to train on, the fixed part of them that gives the training loss, and held-out rows."""
-
-    train: Rows
-    probe: Rows
-    held_out: Rows
-
-
-@dataclass(frozen=True)
-class Task:
-    """A task of the race. Raise `revision` after changing its model, its data or its peers."""
-
-    name: str
-    framework: Literal["jax", "torch"]
-    summary: str
-    dataset: str
-    prepare: Callable[[Rows], Rows]
-    steps: int
-    batch: int
-    probe: int
-    held_out: int
-    set_aside: bool = False
-    revision: int = 1
-
-    def edition(self, data: str) -> str:
-        """Identify all that a stored curve depends on, given the data's fingerprint."""
-        return f"r{self.revision}-{self.steps}x{self.batch}-{self.probe}-{self.held_out}-{data}"
-
-
-def _shuffled(rows: Rows) -> Rows:
-    return rows.take(np.random.default_rng(0).permutation(len(rows.x)))
-
-
 def classes(raw: Rows) -> Rows:
     """Return standardized features with classes."""
-    return _shuffled(Rows(standardize(raw.x), raw.y.astype(np.int64)))
+    return shuffled(Rows(standardize(raw.x), raw.y.astype(np.int64)))
 
 
 def _scores(raw: Rows) -> Rows:
-    return _shuffled(Rows(standardize(raw.x), standardize(raw.y[:, None])))
+    return shuffled(Rows(standardize(raw.x), standardize(raw.y[:, None])))
 
 
 def digits(raw: Rows) -> Rows:
     """Return MNIST as 28 x 28 intensities with classes."""
-    return _shuffled(Rows(intensities(raw.x), raw.y.astype(np.int64)))
+    return shuffled(Rows(intensities(raw.x), raw.y.astype(np.int64)))
 
 
 def small_digits(raw: Rows) -> Rows:
@@ -84,16 +48,10 @@ def _turned_digits(raw: Rows) -> Rows:
     return Rows(ndimage.rotate(x, 45, axes=(1, 2), reshape=False, order=1), y)
 
 
-def _photographs(raw: Rows) -> Rows:
-    x, y = raw.take(slice(5000))
-    x = standardize(x.reshape(-1, 3)).reshape(x.shape).transpose(0, 3, 1, 2)
-    return Rows(np.ascontiguousarray(x), y.astype(np.int64))
-
-
 def _characters(raw: Rows) -> Rows:
     codes = np.unique(raw.x, return_inverse=True)[1]
     windows = sliding_window_view(codes, CONTEXT + 1)[::CONTEXT]
-    return _shuffled(Rows(windows[:, :-1], windows[:, 1:]))
+    return shuffled(Rows(windows[:, :-1], windows[:, 1:]))
 
 
 def words(raw: Rows) -> Rows:
@@ -102,10 +60,21 @@ def words(raw: Rows) -> Rows:
     code = {word: rank for rank, (word, _) in enumerate(Counter(text).most_common(WORDS - 1))}
     codes = np.array([code.get(word, WORDS - 1) for word in text])
     windows = sliding_window_view(codes, WORD_CONTEXT + 1)
-    return _shuffled(Rows(windows[:, :-1], windows[:, -1]))
+    return shuffled(Rows(windows[:, :-1], windows[:, -1]))
 
 
-_TASKS = (
+def _few_measurements(raw: Rows) -> Rows:
+    """Predict the last two of Letter's features from the rest."""
+    x = classes(raw).x[:512]
+    return Rows(x[:, :-2], x[:, -2:])
+
+
+def _word_pairs(raw: Rows) -> Rows:
+    x, y = words(raw)
+    return Rows(x[:, -1], y)
+
+
+_USUAL = (
     Task(
         "sigmoid", "jax", "Sigmoid classifier 16-32-26 on Letter", "letter", classes,
         steps=20_000, batch=256, probe=8192, held_out=4000,
@@ -120,7 +89,7 @@ _TASKS = (
     ),
     Task(
         "cnn", "torch", "Three convolutions with BatchNorm on 5,000 images of CIFAR-10",
-        "cifar10", _photographs, steps=500, batch=64, probe=512, held_out=512,
+        "cifar10", photographs, steps=500, batch=64, probe=512, held_out=512, revision=2,
     ),
     Task(
         "transformer", "torch",
@@ -144,12 +113,28 @@ _TASKS = (
         "mnist", _turned_digits, steps=500, batch=64, probe=1024, held_out=512, set_aside=True,
     ),
 )  # fmt: skip
-TASKS = {task.name: task for task in _TASKS}
-
-
-@functools.cache
-def split(task: Task, path: Path) -> Split:
-    """Prepare a task's data and divide it, the same way for every seed."""
-    rows = task.prepare(load(path))
-    train = rows.take(slice(-task.held_out))
-    return Split(train, train.take(slice(task.probe)), rows.take(slice(-task.held_out, None)))
+# Regimes that the others leave out, picked because the default was weak in them.
+_HARD = (
+    Task(
+        "logistic", "jax", "Logistic regression on 14 x 14 MNIST", "mnist", small_digits,
+        steps=2000, batch=32, probe=16_384, held_out=4096, hidden=False,
+    ),
+    Task(
+        "bigram", "jax", "Next word from one embedding of 16, 1,000 words, on Shakespeare",
+        TEXT, _word_pairs, steps=2000, batch=128, probe=4096, held_out=2048, hidden=False,
+    ),
+    Task(
+        "tiny-batch", "jax", "ReLU classifier 16-48-26 on Letter", "letter", classes,
+        steps=6000, batch=2, probe=8192, held_out=4000,
+    ),
+    Task(
+        "full-batch", "jax", "Tanh regression 14-32-32-2 on 256 rows of Letter", "letter",
+        _few_measurements, steps=2000, batch=256, probe=256, held_out=256,
+    ),
+    Task(
+        "low-rank", "jax", "Adapters of rank 4, one factor at 0, on a fixed random ReLU network",
+        "mnist", small_digits, steps=600, batch=32, probe=4096, held_out=2048,
+    ),
+)  # fmt: skip
+TASKS = {task.name: task for task in _USUAL + _HARD}
+HARD = [task.name for task in _HARD]

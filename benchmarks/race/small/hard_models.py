@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from ..harness.layers import affine, dense, stack, through
-from .jax_models import Model, Params, cross_entropy
+from ...harness.layers import affine, dense, stack, through
+from ..jax_model import Model, Params, cross_entropy
 from .tasks import WORDS
 
 _WIDTH = 16  # Of a word's embedding.

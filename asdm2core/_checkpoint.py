@@ -45,14 +45,12 @@ def import_state(
     Go on with that configuration, whatever `Config()` has since become. Anything that does not
     fit θ raises `ValueError`.
     """
-    exported = current(exported)
+    exported = checked(exported)
     config, entries = Config(**exported["config"]), dict(exported["state"])
     backend = complete(backend, leaves_of(theta))
     xp, template = backend.xp, init(theta, config, backend=backend)
     if exported["frozen"]:
         template = template._replace(tuner=None)
-    if not config.balance:
-        entries.setdefault("shares", template.shares)
     # What rounding took from a narrow θ is zero in a state that was saved beside a wide one.
     for i, residual in enumerate(template.residual):
         if residual is not None:
@@ -75,23 +73,19 @@ def import_state(
 _MISFIT = "It is damaged or was saved for other parameters: load it into the model that it is from."
 
 
-def current(exported: Any) -> dict[str, Any]:
-    """A checkpoint in today's format, with its envelope checked."""
+def checked(exported: Any) -> dict[str, Any]:
+    """A checkpoint whose envelope is whole and of a format that this version reads."""
     if not isinstance(exported, Mapping) or "format" not in exported:
         raise ValueError("This is not an ASDM2 checkpoint. Pass the dict that export_state gave.")
-    if exported["format"] not in range(1, FORMAT + 1):
+    if exported["format"] != FORMAT:
         raise ValueError(
             f"The checkpoint has format {exported['format']!r}, and this version reads "
-            f"formats 1 to {FORMAT}. Upgrade asdm2."
+            f"format {FORMAT}. Upgrade asdm2 for a higher one; CHANGELOG.md converts a lower one."
         )
     if missing := {"config", "frozen", "state"} - set(exported):
         raise ValueError(f"The checkpoint is damaged: it has no {sorted(missing)}.")
     if not all(isinstance(exported[part], Mapping) for part in ("config", "state")):
         raise ValueError("The checkpoint is damaged: its config and its state must be dicts.")
-    if exported["format"] == 1:
-        exported = _from_format_1(exported)
-    if exported["format"] == 2:
-        exported = _from_format_2(exported)
     # A missing setting must not be filled in from a default that may have changed.
     if odd := set(exported["config"]) ^ {field.name for field in fields(Config)}:
         raise ValueError(
@@ -99,28 +93,6 @@ def current(exported: Any) -> dict[str, Any]:
             "from a newer version: upgrade asdm2."
         )
     return dict(exported)
-
-
-def _from_format_1(exported: Mapping[str, Any]) -> dict[str, Any]:
-    """Its runs have one rate for all tensors. The means that it lacks get neutral values."""
-    config, state = exported["config"], exported["state"]
-    added = {"settings.trend": config.get("trend") if config.get("tuner") == "gap" else 0.0}
-    if "tuner.means.base2" in state:
-        means = {"own2": state["tuner.means.base2"], "unrest": 1 / 30, "log_passed": 0.0}
-        added |= {f"tuner.means.{name}": value for name, value in means.items()}
-    return {
-        **exported,
-        "format": 2,
-        "config": {**config, "balance": 0.0},
-        "state": {**state, **added},
-    }
-
-
-def _from_format_2(exported: Mapping[str, Any]) -> dict[str, Any]:
-    """It has no readings of overgrowth."""
-    state = exported["state"]
-    added = {"tuner.means.s": 0.0, "tuner.means.s2": 0.0} if "tuner.means.a" in state else {}
-    return {**exported, "format": 3, "state": {**state, **added}}
 
 
 def _map_named(function: Callable[[str, Any], Any], tree: Any, path: str = "") -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from asdm2core import Backend, Config, State, import_state, map_state
 from asdm2core._backend import complete
 from asdm2core._blocks import runs_of
-from asdm2core._checkpoint import converted, current
+from asdm2core._checkpoint import checked, converted
 from asdm2core._compat import Array, Shape, Vector, array_namespace, device
 
 
@@ -20,7 +20,7 @@ def read(
     backend_for: Callable[[Vector], Backend | None] = lambda _: None,
 ) -> tuple[Vector, State, Config]:
     """θ, the state and the configuration, with the order, library and dtypes of `likes`."""
-    saved = current(checkpoint).get("theta")
+    saved = checked(checkpoint).get("theta")
     if not isinstance(saved, Mapping):
         raise ValueError(
             "The checkpoint has no 'theta'. Pass the dict that state_dict gave, or in JAX "

@@ -97,6 +97,7 @@ def test_other_parameters_are_refused(run, shapes):
     [
         (lambda s: s.clear(), "not an ASDM2 checkpoint"),
         (lambda s: s.update(format=4), "format 4.*Upgrade"),
+        (lambda s: s.update(format=2), "format 2.*CHANGELOG"),
         (lambda s: s.pop("state"), "damaged.*state"),
         (lambda s: s.update(state=None), "damaged"),
         (lambda s: s.update(config=None), "damaged"),
@@ -126,19 +127,18 @@ def test_exporting_under_the_wrong_config_is_refused(run):
 
 
 @pytest.mark.parametrize("name", ["default", "b", "n"])
-@pytest.mark.parametrize("file", ["format-1.json", "format-2.json"])
-def test_an_older_checkpoint_opens_and_goes_on(name, file):
-    """The files are never regenerated: a change that fails here needs a migration."""
-    stored = json.loads((ROOT / "tests/core/checkpoints" / file).read_text("utf-8"))[name]
+def test_a_released_checkpoint_opens_and_goes_on(name):
+    """The file is never regenerated: a change that fails here needs a migration."""
+    stored = json.loads((ROOT / "tests/core/checkpoints/format-3.json").read_text("utf-8"))[name]
     theta = [np.array(x) for x in stored["theta"]]
     run = Run(theta, *import_state(stored["saved"], theta))
-    entries = export_state(run.state, run.config)["state"]
-    assert_same({key: entries[key] for key in stored["saved"]["state"]}, stored["saved"]["state"])
+    assert_same(export_state(run.state, run.config)["state"], stored["saved"]["state"])
     assert_same(dict(enumerate(run.answer)), dict(enumerate(stored["answer"])), tolerance=1e-9)
     # The presets go on as they would have. The default goes on by today's rules.
-    later = run.train(Bowl(SHAPES), 500 if name == "default" else 10).answer
-    for got, expected in zip(later, stored["later"], strict=True):
-        if name == "default":
+    problem = Bowl([x.shape for x in theta])
+    if name == "default":
+        for got in run.train(problem, 500).answer:
             np.testing.assert_allclose(got, 1, atol=0.1)
-        else:
+    else:
+        for got, expected in zip(run.train(problem, 10).answer, stored["later"], strict=True):
             np.testing.assert_allclose(got, expected, rtol=1e-9)

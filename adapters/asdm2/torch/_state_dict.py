@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from asdm2core._checkpoint import current
+from asdm2core._checkpoint import checked
 
 from ._saving import Saved
 from ._weights import Groups
@@ -42,7 +42,7 @@ def read(state_dict: dict[str, Any], groups: Groups) -> tuple[Saved, dict[str, A
             f"{_MISFIT}"
         )
     first = dict(saved_groups[0])
-    shared = current(json.loads(first.pop(KEY)))
+    shared = checked(json.loads(first.pop(KEY)))
     state = state_dict["state"]
     tensors = {p: state[key] for key, p in _keyed(state_dict, groups).items() if key in state}
     if shared["state"]["calls"]:

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from dog import DoG, PolynomialDecayAverager
@@ -84,6 +86,11 @@ class _Averaged(Stepper):
         return list(self._averager.averaged_model)
 
 
+def _emulates_bfloat16(param: Tensor) -> bool:
+    instructions = "avx512_bf16", "amx_bf16", "bf16"
+    return param.is_cpu and not any(map(torch.cpu.get_capabilities().get, instructions))
+
+
 class _Muon(Stepper):
     """torch.optim.Muon takes only matrices, so it gets each kernel as a view of outputs by rest."""
 
@@ -97,11 +104,15 @@ class _Muon(Stepper):
         if rest := [param for param in params if param not in self._views]:
             optimizers.append(_adamw(rest, adam_rate))
         super().__init__(params, *optimizers, schedule=schedule)
+        # It iterates in bfloat16, with no option. Where that is emulated, float32 is far faster.
+        in_float32 = mock.patch.object(Tensor, "bfloat16", Tensor.clone)
+        self._precision = in_float32 if _emulates_bfloat16(params[0]) else nullcontext()
 
     def _update(self) -> None:
         for param, view in self._views.items():
             view.grad = param.grad.reshape(view.shape)
-        super()._update()
+        with self._precision:
+            super()._update()
 
 
 def _cosine(warm_up: int, steps: int, step: int) -> float:

@@ -85,6 +85,25 @@ def test_a_fine_tune_starts_from_the_saved_weights(name, adapters, data, tmp_pat
     assert adapters in (None, run.parameters)
 
 
+def test_muon_iterates_in_bfloat16_only_on_a_cpu_that_has_it(data, monkeypatch):
+    addmm, products, losses = torch.addmm, {}, {}
+    for native in True, False:
+        seen = products[native] = set()
+
+        def spy(x, *args, seen=seen, **options):
+            seen.add(x.dtype)
+            return addmm(x, *args, **options)
+
+        monkeypatch.setattr(torch, "addmm", spy)
+        monkeypatch.setattr(torch.cpu, "get_capabilities", {"amx_bf16": native}.copy)
+        run = trains(
+            *brief(TASKS["nanogpt"], data, shape=(256, 64, 1, 2, 16)), peers.Peer(peers.MUON, 0.01)
+        )
+        losses[native] = run.evaluate()["held_out"]
+    assert products == {True: {torch.bfloat16}, False: {torch.float32}}
+    assert losses[True] == pytest.approx(losses[False], rel=1e-3)
+
+
 @pytest.mark.parametrize("name", ["regression", "tiny-batch"])
 def test_every_peer_is_timed_beside_our_run_and_leaves_its_curve_alone(name, data):
     task, path = brief(small.TASKS[name], data)

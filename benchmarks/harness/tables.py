@@ -21,7 +21,7 @@ def number(value: float | None, digits: int = 3) -> str:
         return "diverged"
     if value >= 10 ** (digits - 1):
         return f"{float(f'{value:.{digits}g}'):,.0f}"
-    return f"{value:#.{digits}g}"
+    return f"{value:#.{digits}g}".removesuffix(".")
 
 
 def span(counts: Sequence[int]) -> str:

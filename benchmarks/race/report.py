@@ -114,7 +114,8 @@ def peer_costs(entries: Sequence[Standing]) -> str:
         times = entry.timed()["times"]
         rivals = dict(times["peers"])
         adamw = rivals.pop(peers.ADAMW)
-        start_up = f"{adamw['start_up']:.1f}, {times['start_up'][-1]:.1f}"
+        # Start-up is a difference of two times, which noise can take below zero.
+        start_up = ", ".join(f"{max(0, x):.1f}" for x in (adamw["start_up"], times["start_up"][-1]))
         steps = {name: number(own["step"] / adamw["step"]) for name, own in rivals.items()}
         return {"Start-up, s: AdamW, ASDM2": start_up} | steps
 

@@ -61,7 +61,14 @@ def test_filling_a_page_changes_only_the_marked_part():
 
 @pytest.mark.parametrize(
     ("value", "text"),
-    [(0.5, "0.500"), (2, "2.00"), (1234.5, "1,230"), (None, "-"), (math.inf, "diverged")],
+    [
+        (0.5, "0.500"),
+        (2, "2.00"),
+        (99.99, "100"),
+        (1234.5, "1,230"),
+        (None, "-"),
+        (math.inf, "diverged"),
+    ],
 )
 def test_numbers(value, text):
     assert tables.number(value) == text

@@ -74,7 +74,7 @@ _TASKS = (
 )  # fmt: skip
 TASKS = {task.name: task for task in _TASKS}
 
-QUICK = ["nanogpt", "encoder", "resnet", "flow", "words"]
+QUICK = ["words", "nanogpt", "encoder", "resnet", "flow"]  # The longest start first.
 
 _GPU: dict[str, dict[str, Any]] = {
     "nanogpt": {

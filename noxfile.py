@@ -7,10 +7,10 @@ from pathlib import Path
 
 import nox
 
-nox.options.default_venv_backend = "venv"
+nox.options.default_venv_backend = "uv"  # which links gigabytes of PyTorch that pip would copy
 nox.options.reuse_venv = "yes"
 
-TORCH = "torch==2.13.0"
+TORCH = "torch==2.16.0"
 LONG_RUNS = "tests/backends/test_long_runs.py"
 CORE_TOOLS = ["array-api-strict", "autograd", "hypothesis"]
 BENCHMARKS = ["--requirement", "benchmarks/requirements.txt"]
@@ -39,17 +39,16 @@ SUITES = {
     ),
     "lightning": ([".[lightning]", TORCH, "scikit-learn"], ["tests/trainers/test_lightning.py"]),
     "accelerate": ([".[accelerate]", TORCH, "scikit-learn"], ["tests/trainers/test_accelerate.py"]),
-    "packaging": ([], ["tests/packaging"]),
+    "packaging": (["pip"], ["tests/packaging"]),
     "array-api-strict": ([".", "array-api-strict"], ["tests/backends/test_strict.py"]),
     "cupy": ([".[cupy-cuda12,demo]"], ["tests/backends/test_cupy.py"]),
 }
 
 
 def install(session: nox.Session, *requirements: str) -> None:
-    # Most modules of a framework are never imported, and compiling them doubles the wait. The
-    # others must be compiled only once, however many processes the tests start.
+    # uv compiles no module. Each must be compiled only once, however many processes import it.
     session.env["PYTHONDONTWRITEBYTECODE"] = None
-    session.install("--no-compile", *requirements)
+    session.install(*requirements)
 
 
 def add_suite(name: str, requirements: list[str], paths: list[str]) -> None:

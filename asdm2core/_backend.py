@@ -7,16 +7,14 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate, pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 from ._compat import Array, Layout, Namespace, Vector, array_namespace
 from ._scalars import choose
 from ._tensors import Sizes, repeat, sizes_in, sum_each
 
-T = TypeVar("T")
 
-
-def _unchanged(value: T) -> T:
+def _unchanged[T](value: T) -> T:
     return value
 
 
@@ -24,7 +22,7 @@ def _same_leaf(index: int, leaf: Array) -> Array:
     return leaf
 
 
-def _fold(body: Callable[[T, Any], T], value: T, numbers: Sequence[float]) -> T:
+def _fold[T](body: Callable[[T, Any], T], value: T, numbers: Sequence[float]) -> T:
     return reduce(body, numbers, value)
 
 
@@ -78,7 +76,7 @@ class Backend:
     whole: Callable[[int, Array], Array] = _same_leaf
     share: Callable[[int, Array], Array] = _same_leaf
 
-    def branch(self, predicate: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    def branch[T](self, predicate: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
         """Run one side: on the host if the predicate is known there, else through `cond`."""
         if isinstance(predicate, bool):
             return if_true() if predicate else if_false()
@@ -87,7 +85,7 @@ class Backend:
         result: T = self.cond(predicate, if_true, if_false)
         return result
 
-    def run(self, arithmetic: Callable[..., T], *args: Any) -> T:
+    def run[T](self, arithmetic: Callable[..., T], *args: Any) -> T:
         """Call a pure function of arrays, compiled if the adapter compiles."""
         with self.quiet():
             result: T = self.compile(arithmetic)(*args)

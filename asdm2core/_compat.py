@@ -1,6 +1,6 @@
 """The one door to array-api-compat, and the names that the core gives to its types."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from array_api_compat import array_namespace, device, is_array_api_obj, is_numpy_array
 
@@ -16,10 +16,10 @@ __all__ = [
     "is_numpy_array",
 ]
 
-Array: TypeAlias = Any
-Namespace: TypeAlias = Any
-Shape: TypeAlias = tuple[int, ...]
-Vector: TypeAlias = tuple[Array, ...]
+type Array = Any
+type Namespace = Any
+type Shape = tuple[int, ...]
+type Vector = tuple[Array, ...]
 """A point or a direction in parameter space: one array for each leaf of θ."""
-Layout: TypeAlias = tuple[tuple[Shape, ...], ...]
+type Layout = tuple[tuple[Shape, ...], ...]
 """For each leaf, the shapes of the tensors that lie end to end in it."""

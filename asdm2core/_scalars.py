@@ -1,10 +1,8 @@
 """Choices and safe arithmetic that stay on the device and trace on every backend."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from ._compat import Array, Namespace
-
-T = TypeVar("T")
 
 
 def rebuild(like: Any, items: Any) -> Any:
@@ -12,7 +10,7 @@ def rebuild(like: Any, items: Any) -> Any:
     return type(like)(*items) if hasattr(like, "_fields") else tuple(items)
 
 
-def choose(xp: Namespace, condition: Any, if_true: T, if_false: T) -> T:
+def choose[T](xp: Namespace, condition: Any, if_true: T, if_false: T) -> T:
     """`where` over nested tuples of arrays."""
     if isinstance(condition, bool):
         return if_true if condition else if_false

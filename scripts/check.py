@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from environment import ROOT, python_with
 
-NOX = [python_with("check", "nox>=2025.2"), "-m", "nox"]
+NOX = [python_with("check", "nox[uv]>=2026.12"), "-m", "nox"]
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 

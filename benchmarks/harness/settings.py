@@ -8,12 +8,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from unittest import mock
 
 from asdm2core import Config, _gap, _normalizer, _targets
 
-T = TypeVar("T")
 Constants = tuple[tuple[str, float], ...]
 
 DEFAULT = "default"
@@ -43,7 +42,7 @@ class Setting(NamedTuple):
     config: Config
     constants: Constants = ()
 
-    def run(self, work: Callable[..., T], *args: Any) -> T:
+    def run[T](self, work: Callable[..., T], *args: Any) -> T:
         """Call `work` with this setting's constants in the core."""
         with ExitStack() as stack:
             for name, value in self.constants:

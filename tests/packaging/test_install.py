@@ -42,7 +42,6 @@ def test_an_installed_copy_trains(source, tmp_path):
         output(*PIP, "wheel", "--no-deps", ROOT, cwd=tmp_path)
         url = next(tmp_path.glob("asdm2-*.whl")).as_uri()
     else:
-        # The pip that comes with Python 3.11 refuses a git URL that has no host.
         url = ROOT.as_uri().replace("file://", "git+file://localhost")
     venv.create(tmp_path / "env", symlinks=os.name != "nt")
     python = tmp_path / "env" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")

@@ -5,15 +5,13 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 FORMAT = 1
 SCALARS = "step_size", "momentum", "discount", "averaging", "rate"
 FLAGS = "skipped", "measured"
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ def _flat(value: Any) -> list[float]:
     return flat
 
 
-def read(path: str | os.PathLike[str], parse: Callable[[dict[str, Any]], T]) -> T:
+def read[T](path: str | os.PathLike[str], parse: Callable[[dict[str, Any]], T]) -> T:
     """Parse a trace file, or say what is wrong with it."""
     try:
         content = json.loads(Path(path).read_bytes())

@@ -105,7 +105,7 @@ class _Muon(Stepper):
             optimizers.append(_adamw(rest, adam_rate))
         super().__init__(params, *optimizers, schedule=schedule)
         # It iterates in bfloat16, with no option. Where that is emulated, float32 is far faster.
-        in_float32 = mock.patch.object(Tensor, "bfloat16", Tensor.clone)
+        in_float32 = mock.patch.object(torch, "bfloat16", torch.float32)
         self._precision = in_float32 if _emulates_bfloat16(params[0]) else nullcontext()
 
     def _update(self) -> None:

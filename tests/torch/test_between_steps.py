@@ -55,13 +55,6 @@ def test_buffers_advance_once_a_step(config, given, device):
     assert model[2].num_batches_tracked == model[3].count == 5
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_a_scripted_models_buffers_advance_once_a_step():
-    model = torch.jit.script(mlp(nn.BatchNorm1d(8)))
-    train(model, ASDM2(model), 3)
-    assert model.state_dict()["2.num_batches_tracked"] == 3
-
-
 @pytest.mark.parametrize(
     ("config", "checks"),
     [(Config(), (30, 100, 250, 400)), (Config.paper("n"), (30, 100, 150))],

@@ -103,7 +103,7 @@ NOT_EXACT = {
     "reentrant": lambda: Through(lambda f, x: checkpoint(f, x, use_reentrant=True), dense()),
     "once differentiable": lambda: Through(lambda _, x: Cube.apply(x)),
     "custom backward off the graph": lambda: Through(lambda _, x: SilentCube.apply(x)),
-    "no second derivative": lambda: Through(lambda _, x: torch.cdist(x, x.new_ones(8, 8).triu())),
+    "no second derivative": nn.Hardsigmoid,
     "stop gradient": lambda: Through(lambda _, x: x * x.detach()),
     "stop gradient through data": lambda: Through(lambda _, x: x / (1 + x.data.abs().mean())),
     "gradient hook": lambda: Through(halve_gradient),

@@ -4,17 +4,18 @@
 >>> config, theta = Config(), np.zeros(3)
 >>> state = init(theta, config)
 >>> for _ in range(500):
-...     theta, state, info = step(theta, state, config, grad=lambda x: x - 1)
->>> averaged(theta, state).round(2)
+...     theta, state, info = step(theta, state, config, gradient=theta - 1)
+>>> theta.round(2)
 array([1., 1., 1.])
 """
 
 from ._backend import Backend
 from ._checkpoint import export_state, import_state
 from ._config import Config
+from ._lifecycle import averaged, freeze, init
 from ._packing import map_state, pack, pack_state, unpack, unpack_state
 from ._schedule import measures
-from ._state import Info, State, averaged, freeze, init
+from ._state import Info, State
 from ._step import step
 
 __all__ = [

@@ -9,9 +9,9 @@ from functools import reduce
 from itertools import accumulate, pairwise
 from typing import Any
 
-from ._compat import Array, Layout, Namespace, Vector, array_namespace
+from ._compat import Array, Layout, Namespace, Shape, Vector, array_namespace, device
 from ._scalars import choose
-from ._tensors import Sizes, repeat, sizes_in, sum_each
+from ._tensors import Sizes, repeat, sizes_in, stacks, sum_each
 
 
 def _unchanged[T](value: T) -> T:
@@ -28,6 +28,11 @@ def _fold[T](body: Callable[[T, Any], T], value: T, numbers: Sequence[float]) ->
 
 def _add(scalars: Vector) -> Array:
     return reduce(operator.add, scalars)
+
+
+def _filled(xp: Namespace, numbers: tuple[float, ...], on: dict[str, Any]) -> Array:
+    """Made on the device, since a copy from the host would wait for it."""
+    return xp.concat([xp.full((count,), number, **on) for count, number in stacks(numbers)])
 
 
 def _split(stack: Array, counts: Sequence[int]) -> Vector:
@@ -52,6 +57,7 @@ class Backend:
         entry: `entry(vector, i)` is `vector[i]`.
         sum_each: `sum_each(xp, leaf, sizes)` sums each tensor of a packed leaf.
         repeat: `repeat(xp, values, sizes)` fills a packed leaf with one value for each tensor.
+        constant: `constant(xp, numbers, options)` is `xp.asarray(numbers, **options)`.
         compile: Applied, at each call, to the pure functions that hold a step's arithmetic.
             `advance` is the last thing that a step does, and the only one that makes new state.
         sum_across: Adds a small array over the processes that hold shards of θ.
@@ -70,6 +76,7 @@ class Backend:
     entry: Callable[[Array, int], Array] = operator.getitem
     sum_each: Callable[[Namespace, Array, Sizes], Array] = sum_each
     repeat: Callable[[Namespace, Array, Sizes], Array] = repeat
+    constant: Callable[[Namespace, tuple[float, ...], dict[str, Any]], Array] = _filled
     compile: Callable[[Callable[..., Any]], Callable[..., Any]] = _unchanged
     sum_across: Callable[[Array], Array] = _unchanged
     max_across: Callable[[Array], Array] = _unchanged
@@ -122,6 +129,12 @@ class Backend:
             result.append(factor * leaf)
             start = stop
         return tuple(result)
+
+    def each(self, number: Callable[[Shape], float], like: Array) -> Array:
+        """A number for each tensor, from its shape, in the dtype and on the device of `like`."""
+        xp, shapes = self.xp, (shape for shapes in self.layout for shape in shapes)
+        on = {"dtype": like.dtype, "device": device(like)}
+        return self.constant(xp, tuple(float(number(shape)) for shape in shapes), on)
 
     def _sums(self, terms: Iterable[Array]) -> Vector:
         return self.sums(tuple(terms)) if self.sums else tuple(map(self.xp.sum, terms))

@@ -8,11 +8,8 @@ from typing import NamedTuple
 from ._compat import Layout, Shape
 from ._config import Config
 
-# A side of more blocks than this is left to the diagonal, which bounds the cost of a refresh.
-MOST_BLOCKS = 64
 # A side this much longer than the other would need factors far larger than the matrix.
 MOST_MEMORY = 2
-SMALLEST_BLOCK = 8
 
 
 class Run(NamedTuple):
@@ -26,9 +23,14 @@ class Run(NamedTuple):
     row_block: int  # 0 where the side is not whitened
     column_block: int
 
+    def padded(self) -> tuple[int, int]:
+        """Rows and columns, rounded up to whole blocks."""
+        rows, columns = self.row_block or 1, self.column_block or 1
+        return rows * math.ceil(self.rows / rows), columns * math.ceil(self.columns / columns)
+
     def factor_shapes(self) -> tuple[Shape, ...]:
         sides = (self.rows, self.row_block), (self.columns, self.column_block)
-        return tuple((self.tensors * side // b, b, b) for side, b in sides if b)
+        return tuple((self.tensors * math.ceil(side / b), b, b) for side, b in sides if b)
 
 
 Runs = tuple[tuple[Run, ...], ...]
@@ -54,25 +56,30 @@ def _leaf_runs(shapes: tuple[Shape, ...], block: int) -> tuple[Run, ...]:
     return tuple(runs)
 
 
-def _cut(shape: Shape, block: int) -> tuple[int, int, int, int]:
-    """Rows, columns and their blocks, or zeros for a tensor that is not whitened.
+def as_matrix(shape: Shape) -> tuple[int, int]:
+    """Rows and columns. A vector is one row.
 
     The squarest split of the axes parts a kernel's outputs from the rest, whether a framework
     stores them first or last.
     """
     splits = [(math.prod(shape[:i]), math.prod(shape[i:])) for i in range(1, len(shape))]
-    rows, columns = max(splits, key=min, default=(0, 0))
-    if min(rows, columns) < 1:
+    return max(splits, key=min, default=(1, math.prod(shape)))
+
+
+def _cut(shape: Shape, block: int) -> tuple[int, int, int, int]:
+    """Rows, columns and their blocks, or zeros for a tensor that is not whitened."""
+    rows, columns = sides = as_matrix(shape)
+    # A table of words gains nothing from whitening, and few of its rows have a gradient.
+    table = max(sides) >= 1000 and max(sides) > 16 * min(sides)
+    if len(shape) < 2 or table or not math.prod(shape):
         return 0, 0, 0, 0
     blocks = _block(rows, columns, block), _block(columns, rows, block)
     return (rows, columns, *blocks) if any(blocks) else (0, 0, 0, 0)
 
 
 def _block(side: int, other: int, widest: int) -> int:
-    """The widest equal blocks that divide a side, or 0."""
-    if side >= 1000 and side > 16 * other:
-        return 0  # a vocabulary: neighbouring words have nothing in common
-    widest = min(widest, max(MOST_MEMORY * other, 32))
-    block = max(b for b in range(1, widest + 1) if side % b == 0)
-    usable = block > 1 if block == side else block >= min(SMALLEST_BLOCK, widest) > 1
-    return block if usable and side <= MOST_BLOCKS * block else 0
+    """The width of a side's equal blocks, or 0. Where none fits it, the last is padded."""
+    widest = min(widest, max(MOST_MEMORY * other, 32), side)
+    fitting = (b for b in range(widest, (widest - 1) // 2, -1) if side % b == 0)
+    block = next(fitting, math.ceil(side / math.ceil(side / widest)))
+    return block if block > 1 else 0

@@ -1,4 +1,4 @@
-"""Checks of what callers pass in. They read shapes and types, never values on a device."""
+"""Checks of what callers pass in. Those of a step read shapes and types, never values."""
 
 import math
 from collections.abc import Sequence
@@ -6,8 +6,18 @@ from numbers import Real
 from typing import Any
 
 from ._backend import Backend
-from ._compat import Array, Vector, array_namespace, device, is_array_api_obj
+from ._compat import (
+    Array,
+    Namespace,
+    Vector,
+    array_namespace,
+    device,
+    is_array_api_obj,
+    is_numpy_array,
+)
 from ._config import Config
+
+MISFIT = "It is damaged or was saved for other parameters: load it into the model that it is from."
 
 
 def leaves_of(theta: Any) -> Vector:
@@ -75,8 +85,9 @@ def check_precision(theta: Vector, stored: Vector, residual: Vector) -> None:
 def check_callable(grad: Any) -> None:
     if not callable(grad):
         raise TypeError(
-            f"grad must be a function of the parameters, not a {type(grad).__name__}: ASDM2 also "
-            "needs gradients at other points. Pass `lambda theta: gradient(theta, batch)`."
+            f"grad must be a function of the parameters, not a {type(grad).__name__}. Pass "
+            "`lambda theta: gradient(theta, batch)`. Only the default can do with a finished "
+            "gradient, as `gradient=`: the paper's presets need others too."
         )
 
 
@@ -136,3 +147,25 @@ def _check_library(name: str, value: Any, like: Array) -> None:
 
 def _type_name(value: Any) -> str:
     return f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
+
+
+def converted(xp: Namespace, name: str, value: Any, like: Any) -> Array:
+    """A copy of a saved value on the library, device and dtype of `like`, which it must fit."""
+    if value is None or isinstance(value, str):
+        raise ValueError(f"The checkpoint's {name!r} is {value!r:.40}. It is damaged.")
+    if isinstance(like, int):
+        return type(like)(value)
+    if is_array_api_obj(value) and not is_numpy_array(value) and array_namespace(value) is not xp:
+        value = xp.from_dlpack(value)
+    array = xp.asarray(value, dtype=like.dtype, device=device(like), copy=True)
+    if array.shape != like.shape:
+        raise ValueError(
+            f"The checkpoint's {name!r} has shape {tuple(array.shape)}, but theta needs "
+            f"{tuple(like.shape)}. {MISFIT}"
+        )
+    if math.prod(array.shape) and not xp.all(xp.isfinite(array)):
+        raise ValueError(
+            f"The checkpoint's {name!r} is not finite in {like.dtype}. It is damaged, or needs "
+            "the wider dtype that it was saved in."
+        )
+    return array

@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, Literal
 
+PAPER_ONLY = frozenset({"nesterov", "delta", "t0", "lambda_min", "c", "difference"})
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
@@ -13,26 +15,19 @@ class Config:
 
     Attributes:
         weight_decay: Decoupled decay as in AdamW: θ shrinks by `rate * weight_decay` a step.
+            In the default that rate is capped near AdamW's usual ones.
         clip_norm: Scale a gradient down to this global norm.
         max_step_size: A cap on β.
         normalizer: The map s. "matrix" whitens each weight matrix and then acts as "diagonal",
             which is the paper's (28); "none" is s = 1.
         block: The widest group of rows or columns that "matrix" whitens together.
-        nesterov: Step from the look-ahead point, as the accelerated gradient does.
-        tuner: "hypergradient" is Algorithm 1. "gap" compares the gradients at θ and θ̄ now and
-            then, and needs no Hessian-vector products.
+        tuner: "slope" needs one gradient a step. "hypergradient" is Algorithm 1.
         rho: ρ, the decay of running averages.
         eps: ε of (28).
         tracking: How fast the unit in which gradients are held follows their size; 0 fixes it.
 
-    Attributes of the "gap" tuner:
-        disagreement: How far g(θ) should differ from g(θ̄), as a ratio of squared norms, in a
-            model of up to 2,000 parameters. It scales a target that the readings move.
-        trend: The part of θ̄'s own velocity that is added to a step, at about step 500.
-        balance: How far the tensors' rates may part; 0 gives them all one rate.
-        measure_every: Steps between measurements, after the first 200.
-
-    Attributes of the "hypergradient" tuner:
+    Attributes that only the "hypergradient" tuner takes:
+        nesterov: Step from the look-ahead point, as the accelerated gradient does.
         delta: δ, how far one step moves ln β.
         t0: Steps of start-up.
         lambda_min: The floor of λ.
@@ -46,14 +41,10 @@ class Config:
     normalizer: Literal["matrix", "diagonal", "none"] = "matrix"
     block: int = 64
     nesterov: bool = False
-    tuner: Literal["gap", "hypergradient"] = "gap"
+    tuner: Literal["slope", "hypergradient"] = "slope"
     rho: float = 0.9875
     eps: float = 1e-16
     tracking: float = 0.15
-    disagreement: float = 0.4
-    trend: float = 0.6
-    balance: float = 1.0
-    measure_every: int = 17
     delta: float = 5e-4
     t0: int = 10
     lambda_min: float = 0.5
@@ -73,6 +64,17 @@ class Config:
                 raise ValueError(f"Config: {field.name} must be {wanted}, but it is {value!r}.")
             # A NumPy scalar would promote float32 state, and would not export as a plain number.
             object.__setattr__(self, field.name, kind(value))
+        self._refuse_unused()
+
+    def _refuse_unused(self) -> None:
+        """No setting is ignored in silence."""
+        changed = {x.name for x in fields(self) if getattr(self, x.name) != x.default}
+        unused = sorted(changed & PAPER_ONLY) + ["normalizer='none'"] * (self.normalizer == "none")
+        if unused and self.tuner != "hypergradient":
+            raise ValueError(
+                f"Config: {unused[0]} is for the paper's tuner, and the default has no use for it. "
+                "Leave it out, or pass it to Config.paper."
+            )
 
     @classmethod
     def paper(cls, variant: Literal["b", "n"], **overrides: Any) -> "Config":
@@ -112,15 +114,11 @@ _RULES: dict[str, _Rule] = {
     "normalizer": _one_of("matrix", "diagonal", "none"),
     "block": _COUNT,
     "nesterov": (bool, lambda x: True, "True or False"),
-    "tuner": _one_of("gap", "hypergradient"),
+    "tuner": _one_of("slope", "hypergradient"),
     "delta": _NOT_NEGATIVE,
     "rho": (float, lambda x: 0 < x < 1, "a number above 0 and below 1"),
     "eps": _POSITIVE,
     "tracking": _FRACTION,
-    "disagreement": _POSITIVE,
-    "trend": _FRACTION,
-    "balance": (float, lambda x: 0 <= x <= 1, "a number from 0 to 1"),
-    "measure_every": _COUNT,
     "t0": _COUNT,
     "lambda_min": _FRACTION,
     "c": _POSITIVE,

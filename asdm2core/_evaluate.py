@@ -28,7 +28,7 @@ class Evaluator(NamedTuple):
 
     given: Any  # θ in the caller's container
     theta: Vector
-    grad: Gradient
+    grad: Any  # a `Gradient`, unless the step needs none
     grad_bar: Gradient | None
     hvp: Product | None
     dtype: Any

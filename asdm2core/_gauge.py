@@ -35,7 +35,7 @@ class Admitted(NamedTuple):
 
 def admit(
     g: Vector,
-    others_usable: Callable[[Array, Array], Any],
+    others_usable: Callable[[Array], Any],
     state: State,
     config: Config,
     check: Any,
@@ -62,7 +62,7 @@ def admit(
     if check is not False:
         fits = xp.where(fresh, xp.isfinite(norm2), fits)
         begun, outlier = begun | fresh, xp.where(fresh, ~fits, outlier)
-    usable = fits & others_usable(unit, fresh)
+    usable = fits & others_usable(unit)
     if state.factors.roots:
         usable = usable & (unit * xp.sqrt(norm2) < float(xp.finfo(unit.dtype).max) / HEADROOM)
     live = usable & begun

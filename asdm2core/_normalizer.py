@@ -54,7 +54,7 @@ def normalize(
 ) -> Normalized:
     """Line 4: update s with this gradient, and apply it."""
     xp, clip = backend.xp, 1.0
-    if config.tracking and config.tuner == "gap":
+    if config.tracking and config.tuner == "slope":
         clip = (0.5 + 0.5 * admitted.norm2) ** -EVENING
     if config.clip_norm is not None:
         limit = config.clip_norm / admitted.unit
@@ -74,6 +74,12 @@ def normalize(
     s = Normalizer((), Factors(seen, covariances, roots), runs, config.eps, backend)
     # Scaling after the products, and not before, joins a pass that is needed anyway.
     g = admitted._replace(raw=s.whiten(admitted.raw)).gradient(xp, clip)
+    if config.tuner == "slope" and roots:
+        # Whitening would move entries that have no gradient: masked ones, or those of unused rows.
+        g = tuple(
+            x * xp.astype(raw != 0, x.dtype) if any(run.rows for run in leaf) else x
+            for x, raw, leaf in zip(g, admitted.raw, runs, strict=True)
+        )
     w = xp.where(admitted.live, _past_weight(xp, admitted, config.rho), 1.0)
     if state.mean_square:
         pairs = zip(state.mean_square, g, strict=True)
@@ -102,28 +108,18 @@ class Drive(NamedTuple):
         distinct = {id(k): k for k in self.multiplier}.values()
         return xp.max(xp.stack([k + xp.zeros_like(like) for k in distinct]))
 
-    def relative(self, like: Array, backend: Backend) -> Any:
-        """Each tensor's multiplier, over the largest."""
-        xp = backend.xp
+    def by_tensor(self, like: Array, backend: Backend) -> Array:
+        """Each tensor's multiplier. `like` has an entry for each."""
+        xp, zeros = backend.xp, backend.xp.zeros_like(like)
         if len({k if isinstance(k, float) else id(k) for k in self.multiplier}) == 1:
-            return 1.0
+            return zeros + self.multiplier[0]
         pairs = zip(self.multiplier, backend.layout, strict=True)
-        each = xp.concat([xp.broadcast_to(k + xp.zeros_like(like), (len(s),)) for k, s in pairs])
-        return ratio(xp, each, xp.max(each), 0.0)
+        return xp.concat([zeros[: len(shapes)] + k for k, shapes in pairs])
 
-    def per_unit(self, unit: Array) -> "Drive":
-        """The same, for an s g that is still in the gradient's unit."""
-        decays = (x if isinstance(x, float) and x == 0 else x / unit for x in self.weight_decay)
+    def decay_over(self, divisor: Array) -> "Drive":
+        """The same, with each weight decay divided."""
+        decays = (x if isinstance(x, float) and x == 0 else x / divisor for x in self.weight_decay)
         return Drive(self.multiplier, tuple(decays))
-
-
-def capped(xp: Namespace, alpha: Array, unit: Array, config: Config) -> Array:
-    """ln β, kept to the cap. Without a normalizer, the β held is the true one times the unit."""
-    if config.max_step_size is None:
-        return alpha
-    # The margin keeps exp from rounding to just above the cap.
-    cap = math.log(config.max_step_size) - 32 * float(xp.finfo(alpha.dtype).eps)
-    return at_most(xp, alpha, cap + xp.log(unit) if config.normalizer == "none" else cap)
 
 
 def _past_weight(xp: Namespace, admitted: Admitted, rho: float) -> Array:

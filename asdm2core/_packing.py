@@ -13,7 +13,9 @@ from . import _tensors
 from ._blocks import runs_of
 from ._compat import Array, Layout, Vector, array_namespace
 from ._config import Config
-from ._state import Hypergradients, Sensitivity, State
+from ._state import State
+from .tuners.hypergradient import Hypergradients, Sensitivity
+from .tuners.slope import Slopes
 
 
 def pack(tensors: Sequence[Array], layout: Layout) -> Vector:
@@ -95,9 +97,11 @@ def map_state(
             by_momentum=Sensitivity(*map(vector, tuner.by_momentum)),
             u=vector(tuner.u),
         )
+    elif isinstance(tuner, Slopes):
+        tuner = tuner._replace(start=vector(tuner.start))
     factors = state.factors
     return state._replace(
-        m=vector(state.m),
+        m=state.m and vector(state.m),
         phi=vector(state.phi),
         mean_square=state.mean_square and vector(state.mean_square),
         residual=vector(state.residual),

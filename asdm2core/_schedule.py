@@ -18,19 +18,19 @@ class Plan(NamedTuple):
 
 def plan_of(state: State, config: Config) -> Plan:
     n = state.calls + 1
-    # The periods are odd, or measurements would lock on to one phase of an oscillating θ.
-    check = config.tuner != "gap" or _due(n, (8, 1), (41, 3), (200, 9), every=config.measure_every)
-    starting = config.tuner == "hypergradient" and state.tuner is not None and state.starting
+    paper = config.tuner == "hypergradient"
+    starting = paper and state.tuner is not None and state.starting
     if isinstance(n, int):
         # Zero gradients prolong start-up, so this asks the device once, after t0 calls.
         starting = starting is not False and (n <= config.t0 or bool(starting))
     refresh = _due(n, (10, 5), (40, 10), (200, 27), (1020, 102), every=255)
+    observe = refresh | _due(n, (20, 1), (200, 3), (1020, 12), every=17)
     whitens = bool(state.factors.roots)
     return Plan(
-        check=check,
-        measure=state.tuner is not None and check,
+        check=paper or observe,
+        measure=paper and state.tuner is not None,
         starting=starting,
-        observe=whitens and check | refresh | _due(n, (20, 1), (200, 3), (1020, 12), every=17),
+        observe=whitens and observe,
         refresh=whitens and refresh,
     )
 

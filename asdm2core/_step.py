@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-from . import _gap, _hypergradient
 from ._backend import Backend, complete
 from ._blocks import Runs, runs_of
 from ._checks import (
@@ -20,11 +19,13 @@ from ._config import Config
 from ._evaluate import Evaluator, Gradient, Product
 from ._evidence import Evidence, gather, usable
 from ._gauge import Admitted, admit
+from ._lifecycle import check_stages
 from ._normalizer import Drive, normalize
 from ._precision import lost, narrowed, widened
 from ._scalars import at_most, choose
 from ._schedule import Plan, plan_of
-from ._state import Hypergradients, Info, Settings, State, check_stages
+from ._state import Info, Settings, State
+from .tuners import hypergradient, slope
 
 
 def step(
@@ -32,7 +33,7 @@ def step(
     state: State,
     config: Config,
     *,
-    grad: Gradient,
+    grad: Gradient | None = None,
     grad_bar: Gradient | None = None,
     hvp: Product | None = None,
     multiplier: Any = 1.0,
@@ -42,8 +43,9 @@ def step(
 ) -> tuple[Any, State, Info]:
     """Take one step on one minibatch, and return the new θ, the new state and what was used.
 
-    No input is changed. All callables must use the same minibatch and the same random draws,
-    and must return arrays that a later call does not overwrite.
+    No input is changed. The default needs only `gradient`, or else calls `grad` once. The paper's
+    presets evaluate more. All their callables must use the same minibatch and the same random
+    draws, and must return arrays that a later call does not overwrite.
 
     Args:
         theta: One array, or a sequence of arrays of any shapes.
@@ -56,7 +58,7 @@ def step(
         multiplier: Scales the step, for schedules and groups: a scalar, or one for each array.
         weight_decay: Replaces `config.weight_decay`: a scalar, or one for each array.
         gradient: The gradient to step along, if the caller has it already and may have
-            transformed it. `grad` is then called only in order to measure.
+            transformed it. `grad` is then called only by the presets.
         backend: An adapter's hooks.
     """
     check_config(config)
@@ -65,13 +67,14 @@ def step(
     check_stages(state, config)
     backend = complete(backend, leaves)
     check_precision(leaves, state.phi, state.residual)
-    check_callable(grad)
     decay = config.weight_decay if weight_decay is None else weight_decay
     drive = Drive(
         per_leaf("multiplier", multiplier, len(leaves)),
         per_leaf("weight_decay", decay, len(leaves)),
     )
     plan, runs = plan_of(state, config), runs_of(backend.layout, config)
+    if gradient is None or plan.measure:
+        check_callable(grad)
     loss = Evaluator(theta, leaves, grad, grad_bar, hvp, state.gauge.unit.dtype, config, backend)
 
     # The host's own fields stay outside the arithmetic, which a compiler can then reuse.
@@ -81,7 +84,7 @@ def step(
     leaves, state, info = backend.run(
         advance, leaves, state, evidence, drive, config, plan, runs, backend
     )
-    if isinstance(state.tuner, Hypergradients):
+    if plan.measure:
         starting = plan.starting is not False and plan.starting & (state.tuner.started < config.t0)
     return shaped_like(theta, leaves), state._replace(calls=calls + 1, starting=starting), info
 
@@ -104,30 +107,26 @@ def advance(
     admitted = admit(evidence.g, others_usable, state, config, plan.check, backend)
     normalized = normalize(admitted, state, config, plan, runs, backend)
     if config.normalizer == "none" and not config.tracking:
-        drive = drive.per_unit(admitted.unit)
+        drive = drive.decay_over(admitted.unit)
     live, strongest = admitted.live, drive.strongest(xp, admitted.unit)
 
     settings, shares, sg = state.settings, state.shares, normalized.sg
-    if isinstance(measured, _hypergradient.Products):
-        assert isinstance(tuner, Hypergradients)
-        adjusted = _hypergradient.adjust(
+    if config.tuner == "slope":
+        settings, shares, tuner, sg = slope.adjust(
+            point, state, admitted, normalized, drive, config, plan.check, backend
+        )
+        drive = slope.with_usual_decay(xp, drive, settings.step_size)
+    elif measured is not None:
+        adjusted = hypergradient.adjust(
             point, state, tuner, measured, admitted, normalized, drive, config, backend
         )
         settings = choose(xp, live, adjusted.settings, settings)
-    elif config.tuner == "gap":
-        settings, shares, tuner = backend.branch(
-            plan.check,
-            lambda: _gap.adjust(state, measured, admitted, drive, config, backend),
-            lambda: (state.settings, state.shares, state.tuner),
-        )
-        if config.balance and shares.shape[0] > 1:
-            sg = backend.scaled(sg, shares)
 
     d, s, w = drive(sg, point), normalized.s, normalized.w
     del normalized, sg  # an eager backend would hold them through the step's peak
     point, m, phi = _move(point, state, d, settings, live, drive, config, backend)
-    if isinstance(tuner, Hypergradients):
-        tuner = _hypergradient.carry(state, adjusted, d, m, w, live, config, backend)
+    if measured is not None:
+        tuner = hypergradient.carry(state, adjusted, d, m, w, live, config, backend)
 
     theta = narrowed(xp, point, theta)
     state = state._replace(
@@ -142,7 +141,7 @@ def advance(
         residual=lost(xp, point, theta),
         tuner=tuner,
     )
-    return theta, state, _info(settings, admitted, strongest, config, plan, backend)
+    return theta, state, _info(state, admitted, strongest, config, backend)
 
 
 def _move(
@@ -159,33 +158,35 @@ def _move(
     xp = backend.xp
     beta = xp.where(live, now.step_size, 0.0)
     lam, mu = xp.where(live, now.momentum, 1.0), xp.where(live, now.averaging, 1.0)
-    trend = _gap.pull(xp, now) if config.tuner == "gap" and config.trend else None
-    leaves = []
-    for x, m, phi, direction, k in zip(theta, state.m, state.phi, d, drive.multiplier, strict=True):
+    points, ms, phis = [], [], []
+    for i, (x, phi, direction, k) in enumerate(
+        zip(theta, state.phi, d, drive.multiplier, strict=True)
+    ):
         push = beta * direction
-        new_m = lam * m - push
-        move = lam * new_m - push if config.nesterov else new_m
-        del push
-        if trend is not None:
-            # A multiplier above 1 must not make this feedback explode.
+        if state.m:
+            ms.append(lam * state.m[i] - push)
+            move = lam * ms[i] - push if config.nesterov else ms[i]
+        else:
+            # θ̄ moves by (1 − μ) φ. A multiplier above 1 must not make this feedback explode.
             held = min(k, 1.0) if isinstance(k, float) else at_most(xp, k, 1.0)
-            move = move + trend * held * phi
+            move = (held * lam * (1 - mu)) * phi - push
+        del push
         move = xp.where(live, move, 0.0)
-        leaves.append((mu * phi + move, new_m, x + move))
-    new_phi, new_ms, new_theta = zip(*leaves, strict=True)
-    return new_theta, new_ms, new_phi
+        phis.append(mu * phi + move)
+        points.append(x + move)
+    return tuple(points), tuple(ms), tuple(phis)
 
 
 def _info(
-    now: Settings, admitted: Admitted, multiplier: Any, config: Config, plan: Plan, backend: Backend
+    state: State, admitted: Admitted, multiplier: Any, config: Config, backend: Backend
 ) -> Info:
-    xp = backend.xp
+    xp, now = backend.xp, state.settings
     step_size, rate = now.step_size, now.step_size / (1 - now.momentum)
     if config.normalizer == "none":
         step_size = step_size / admitted.unit
         rate = rate * xp.sqrt(admitted.norm2 / backend.size())
     rate = multiplier * rate
-    measured = xp.zeros_like(admitted.live) | plan.measure
+    measured = xp.zeros_like(admitted.live) | (state.tuner is not None)
     return Info(
         step_size, now.momentum, now.discount, now.averaging, rate, measured, admitted.skipped
     )

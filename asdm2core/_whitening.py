@@ -1,6 +1,6 @@
 """The matrix normalizer: G becomes L^(-1/2) G R^(-1/2), block by block.
 
-L and R are the running means of G Gᵀ and Gᵀ G. Their inverse roots come from matrix products
+L and R are the running means of G R⁻¹ Gᵀ and Gᵀ L⁻¹ G. Their inverse roots come from products
 alone, so they depend on no eigenbasis, raise no error and never wait for the device.
 """
 
@@ -13,7 +13,8 @@ from ._blocks import Run, Runs
 from ._compat import Array, Namespace, Vector, device
 from ._scalars import at_most, mix, ratio
 
-MEMORY = 0.96  # of the covariances, for each gradient that they see
+KL = 1.0
+KEPT = 0.96  # of the covariances, for each gradient that they see
 DAMPING = 5e-4  # added to their eigenvalues, whose mean is 1
 EARLY_DAMPING = 20.0  # added too, over the square of the number of gradients seen
 
@@ -45,7 +46,8 @@ def whiten(vector: Vector, roots: Vector, runs: Runs, backend: Backend) -> Vecto
         whole, parts = backend.whole(i, leaf), []
         for run, part in _split(xp, whole, leaf_runs):
             left, right = _sides(run, remaining)
-            parts.append(_right(xp, _left(xp, left, part, run), right, run))
+            whitened = _right(xp, _left(xp, left, _padded(xp, part, run), run), right, run)
+            parts.append(_unpadded(xp, whitened, run))
         if len(parts) > 1:
             parts = [xp.concat(parts, axis=None)]
         result.append(backend.share(i, xp.reshape(parts[0], whole.shape)))
@@ -56,25 +58,28 @@ def observe(
     factors: Factors, g: Vector, live: Array, runs: Runs, backend: Backend
 ) -> tuple[Array, Vector]:
     """The count and the covariances after one more gradient, which is 0 unless `live`."""
-    xp, grams = backend.xp, []
+    xp, remaining, grams = backend.xp, iter(factors.roots), []
     for i, (leaf, leaf_runs) in enumerate(zip(g, runs, strict=True)):
         if not any(run.rows for run in leaf_runs):
             continue
         for run, part in _split(xp, backend.whole(i, leaf), leaf_runs):
+            left, right = _sides(run, remaining)
+            if not KL:
+                left = right = None
+            padded = _padded(xp, part, run)
             if run.row_block:
-                rows = _row_blocks(xp, part, run)
+                rows = _row_blocks(xp, _right(xp, padded, right, run), run)
                 grams.append(xp.matmul(rows, rows.mT))
             if run.column_block:
-                columns = _column_blocks(xp, part, run).mT
-                if (
-                    run.tensors == 1
-                ):  # a view when eager, and one copy in place of two when compiled
+                columns = _column_blocks(xp, _left(xp, left, padded, run), run).mT
+                # A view when eager, and one copy in place of two when compiled.
+                if run.tensors == 1:
                     columns = xp.reshape(columns, columns.shape[1:])
                 gram = xp.matmul(columns, columns.mT)
                 grams.append(xp.reshape(gram, (-1, run.column_block, run.column_block)))
     # A float32 count stalls at 2^24, long after it has stopped mattering.
     seen = xp.where(live, factors.seen + 1, factors.seen)
-    weight = xp.where(live, at_most(xp, factors.seen / (factors.seen + 1), MEMORY), 1.0)
+    weight = xp.where(live, at_most(xp, factors.seen / (factors.seen + 1), KEPT), 1.0)
     pairs = zip(factors.covariances, grams, strict=True)
     return seen, tuple(mix(weight, old, new) for old, new in pairs)
 
@@ -140,13 +145,31 @@ def _sides(run: Run, roots: Iterator[Array]) -> tuple[Array, Array]:
     return next(roots) if run.row_block else None, next(roots) if run.column_block else None
 
 
+def _padded(xp: Namespace, part: Array, run: Run) -> Array:
+    """With zeros that fill the last block of each side."""
+    shape, wanted = [run.tensors, run.rows, run.columns], run.padded()
+    for axis in (1, 2):
+        if missing := wanted[axis - 1] - shape[axis]:
+            filler = (*shape[:axis], missing, *shape[axis + 1 :])
+            zeros = xp.zeros(filler, dtype=part.dtype, device=device(part))
+            part = xp.concat([xp.reshape(part, tuple(shape)), zeros], axis=axis)
+            shape[axis] += missing
+    return part
+
+
+def _unpadded(xp: Namespace, part: Array, run: Run) -> Array:
+    if run.padded() == (run.rows, run.columns):
+        return part
+    return xp.reshape(part, (run.tensors, *run.padded()))[:, : run.rows, : run.columns]
+
+
 def _row_blocks(xp: Namespace, part: Array, run: Run) -> Array:
-    return xp.reshape(part, (-1, run.row_block, run.columns))
+    return xp.reshape(part, (-1, run.row_block, run.padded()[1]))
 
 
 def _column_blocks(xp: Namespace, part: Array, run: Run) -> Array:
     """Tensors by blocks by rows by columns. Merging the first two axes would take a copy."""
-    part = xp.reshape(part, (run.tensors, run.rows, -1, run.column_block))
+    part = xp.reshape(part, (run.tensors, run.padded()[0], -1, run.column_block))
     return xp.permute_dims(part, (0, 2, 1, 3))
 
 

@@ -21,23 +21,38 @@ def loss(params, step):
     return jnp.mean((x @ params["w"] + params["b"] - jnp.cumsum(x, axis=1) - 1) ** 2)
 
 
+def restore(manager, step, params):
+    """The parameters and the state, and the config that they were saved with."""
+
+    def item(**args):
+        (restored,) = manager.restore(step, args=ocp.args.Composite(**args)).values()
+        return restored
+
+    settings = item(config=ocp.args.JsonRestore())
+    if settings.keys() != asdict(Config()).keys():  # saved by an earlier version
+        old = item(run=ocp.args.StandardRestore())
+        state, config = asdm2.jax.upgrade_state(old["state"], settings, old["params"])
+        return {"params": old["params"], "state": state}, config
+    config = Config(**settings)
+    target = {"params": params, "state": asdm2.jax.optimizer(config).init(params)}
+    return item(run=ocp.args.StandardRestore(target)), config
+
+
 def train(folder, steps, config):
     """Train up to step `steps`. A run that is resumed keeps the config that it began with."""
     with ocp.CheckpointManager(Path(folder).resolve()) as manager:
         done = manager.latest_step() or 0
-        if done:
-            stored = manager.restore(done, args=ocp.args.Composite(config=ocp.args.JsonRestore()))
-            config = Config(**stored.config)
-        tx = asdm2.jax.optimizer(config)
         params = {"w": jnp.zeros((8, 8)), "b": jnp.zeros(8)}
-        run = {"params": params, "state": tx.init(params)}
         if done:
-            target = ocp.args.Composite(run=ocp.args.StandardRestore(run))
-            run = manager.restore(done, args=target).run
+            run, config = restore(manager, done, params)
+        else:
+            run = {"params": params, "state": asdm2.jax.optimizer(config).init(params)}
+        tx = asdm2.jax.optimizer(config)
 
         @jax.jit
         def train_step(params, state, step):
             grads = jax.grad(loss)(params, step)
+            # Only the paper's presets need the keywords.
             updates, state = tx.update(grads, state, params, value_fn=loss, grad=grads, step=step)
             return {"params": optax.apply_updates(params, updates), "state": state}
 

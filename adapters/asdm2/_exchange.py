@@ -10,8 +10,10 @@ from typing import Any
 from asdm2core import Backend, Config, State, import_state, map_state
 from asdm2core._backend import complete
 from asdm2core._blocks import runs_of
-from asdm2core._checkpoint import checked, converted
+from asdm2core._checkpoint import checked
+from asdm2core._checks import converted
 from asdm2core._compat import Array, Shape, Vector, array_namespace, device
+from asdm2core.tuners.slope import Slopes
 
 
 def read(
@@ -48,9 +50,11 @@ def reordered(state: State, config: Config, shapes: Sequence[Shape], order: list
     runs = runs_of(tuple((shape,) for shape in shapes), config)
     edges = [0, *accumulate(len(run.factor_shapes()) for (run,) in runs)]
     xp = array_namespace(state.shares)
-    shares = xp.take(state.shares, xp.asarray(order, device=device(state.shares)))
+    rows = xp.asarray(order, device=device(state.shares))
+    if isinstance(tuner := state.tuner, Slopes):
+        tuner = tuner._replace(table=xp.take(tuner.table, rows, axis=0))
     return map_state(
-        state._replace(shares=shares),
+        state._replace(shares=xp.take(state.shares, rows), tuner=tuner),
         lambda leaves: tuple(leaves[i] for i in order),
         lambda stacks: stacks and tuple(x for i in order for x in stacks[edges[i] : edges[i + 1]]),
     )

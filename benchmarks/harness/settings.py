@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
-from asdm2core import Config, _gap, _normalizer, _targets
+from asdm2core import Config, _normalizer, _whitening
+from asdm2core.tuners import slope
 
 Constants = tuple[tuple[str, float], ...]
 
@@ -23,9 +24,9 @@ _BASES: dict[str, Callable[[], Config]] = {
 }
 _CONSTANTS = {
     name: module
-    for module in (_gap, _normalizer, _targets)
+    for module in (_whitening, _normalizer, slope)
     for name, value in vars(module).items()
-    if name.isupper() and isinstance(value, float)
+    if name[0].isupper() and name.isupper() and isinstance(value, float)
 }
 SYNTAX = (
     f"one of {', '.join(_BASES)}; or NAME:[BASE,]FIELD=VALUE,... to override fields of one "

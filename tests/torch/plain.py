@@ -1,7 +1,6 @@
 """A plain run through the core, with none of the adapter's machinery, and what tests train."""
 
 import copy
-import itertools
 from functools import partial
 
 import pytest
@@ -10,25 +9,20 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from asdm2.torch import ASDM2
-from asdm2core import Config, averaged, init, measures, step
+from asdm2core import Config, averaged, init, step
 
 CONFIGS = {"default": Config(), "n": Config.paper("n"), "b": Config.paper("b")}
 each_config = pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
 both_tuners = pytest.mark.parametrize("config", [Config(), CONFIGS["n"]], ids=["default", "n"])
 
 
-def measuring(config, count):
-    """Whether the step after `count` others measures."""
-    return measures(init(torch.zeros(1), config)._replace(calls=count), config)
+def is_preset(config):
+    return config.tuner == "hypergradient"
 
 
 def enough_steps(config):
-    """Enough for the end of start-up, for some plain steps, and for a measurement after them."""
-    if config.tuner == "hypergradient":
-        return config.t0 + 3
-    plain = (count for count in itertools.count() if not measuring(config, count))
-    fourth = next(itertools.islice(plain, 3, None))
-    return 2 + next(count for count in itertools.count(fourth) if measuring(config, count))
+    """Enough for the end of a preset's start-up, and for each kind of the default's steps."""
+    return config.t0 + 3 if is_preset(config) else 24
 
 
 def mlp(*middle, device="cpu", dtype=torch.float64):
@@ -100,7 +94,8 @@ class Plain:
             gradient=transform(g) if transform else g,
             **options,
         )
-        self._load(averaged(self.theta, self.state), after)
+        held = averaged(self.theta, self.state) if is_preset(self.config) else self.theta
+        self._load(held, after)
         return losses[0].detach()
 
     def train(self, steps, loss=loss_on, **options):

@@ -26,6 +26,7 @@ def backend_for(theta: Leaves, *, normalizes_once: bool = False) -> Backend:
         add=add,
         split=_split,
         entry=_entry,
+        constant=lambda _, numbers, on: jnp.asarray(numbers, on["dtype"]),
         whole=lambda _, leaf: gathered(leaf),
         share=lambda i, leaf: resharded(leaf, theta[i]),
     )

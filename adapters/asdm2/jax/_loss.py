@@ -13,7 +13,7 @@ from ._devices import Axes, varying
 from ._trees import Leaves, Path, Tree, replaced
 
 _MISSING = """\
-ASDM2 evaluates the loss again, so update needs it as a function of the parameters:
+The paper's presets evaluate the loss again, so update needs it as a function of the parameters:
 
     def value_fn(params):
         return loss(params, batch)  # the batch and the random key that gave grads

@@ -32,19 +32,17 @@ def optimizer(
 ) -> optax.GradientTransformationExtraArgs:
     """ASDM2, which needs no learning rate. In an `optax.chain` it goes last.
 
-    >>> from asdm2.jax import averaged
-    >>> def value_fn(params):
+    >>> def loss(params):
     ...     return jnp.sum((params - 1) ** 2)
     >>> tx, params = optimizer(), jnp.zeros(3)
     >>> state = tx.init(params)
     >>> @jax.jit
     ... def step(params, state):
-    ...     grads = jax.grad(value_fn)(params)
-    ...     updates, state = tx.update(grads, state, params, value_fn=value_fn, grad=grads)
+    ...     updates, state = tx.update(jax.grad(loss)(params), state, params)
     ...     return optax.apply_updates(params, updates), state
     >>> for _ in range(500):
     ...     params, state = step(params, state)
-    >>> bool(value_fn(averaged(params, state)) < 1e-3)
+    >>> bool(loss(params) < 1e-3)
     True
 
     Args:
@@ -59,7 +57,8 @@ def optimizer(
             differentiating twice, and not as differences of gradients.
 
     Returns:
-        A transformation whose `update(grads, state, params, ...)` takes these keywords:
+        A transformation whose `update(grads, state, params)` is all that the default needs. It
+        ignores the keywords that the paper's presets take:
 
         - `value_fn`: the loss on this step's batch, as a function of the parameters. Required.
         - `grad`: its gradient at `params` before any clipping. It saves evaluating that again.
@@ -72,15 +71,18 @@ def optimizer(
             "other settings as in optimizer(Config(weight_decay=0.01))."
         )
     settings = config or Config()
+    paper = settings.tuner == "hypergradient"
     if weight_decay is None:
         weight_decay = settings.weight_decay
     check_multiplier(multiplier)
     check_scale("weight_decay", weight_decay)
     axes = tuple(axis_name) if isinstance(axis_name, tuple | list) else (axis_name,)
-    axes = () if axis_name is None else axes
+    named = axis_name is not None
+    axes = axes if named else ()
 
     def init(params: Tree) -> ASDM2State:
-        refuse_multi_steps()
+        if paper:
+            refuse_multi_steps()
         if is_placeholder(params):
             return _outline(optimizer(settings).init(jnp.zeros(())), params)
         theta = trained(params, trainable)
@@ -104,15 +106,19 @@ def optimizer(
         _check_selection(list(selected), paths)
         refuse_later_changes(paths)
         theta, direction = tuple(selected.values()), pick("grads", updates, paths)
-        raw = None if grad is None else pick("grad", grad, paths)
-        check_data_parallel(theta, direction + (raw or ()), None if axis_name is None else axes)
-        loss = Loss(bound(value_fn, extra_args), whole_model(params, all_params), paths, axes)
-        needs_products = settings.tuner == "hypergradient" and core.tuner is not None
-        hvp = loss.products(theta) if needs_products and exact_products else None
+        raw = None if grad is None or not paper else pick("grad", grad, paths)
+        check_data_parallel(theta, direction + (raw or ()), None if paper and not named else axes)
+        callables: dict[str, Any] = {}
+        if paper:
+            loss = Loss(bound(value_fn, extra_args), whole_model(params, all_params), paths, axes)
 
-        def gradient(point: Leaves) -> Leaves:
-            at_theta = all(a is b for a, b in zip(point, theta, strict=True))
-            return raw if raw is not None and at_theta else loss.gradient(point)
+            def gradient(point: Leaves) -> Leaves:
+                at_theta = all(a is b for a, b in zip(point, theta, strict=True))
+                return raw if raw is not None and at_theta else loss.gradient(point)
+
+            exact = exact_products and core.tuner is not None
+            callables = {"grad": gradient, "hvp": loss.products(theta) if exact else None}
+        needs_products = paper and core.tuner is not None
 
         scales = {"multiplier": multiplier, "weight_decay": weight_decay}
         scales = {name: scales_now(name, x, params, paths, core) for name, x in scales.items()}
@@ -121,8 +127,7 @@ def optimizer(
                 theta,
                 core,
                 settings,
-                grad=gradient,
-                hvp=hvp,
+                **callables,
                 gradient=direction,
                 backend=backend_for(theta, normalizes_once=not needs_products),
                 **scales,
@@ -160,11 +165,11 @@ def _no_update(leaf: Any) -> Any:
 def _check_call(state: Any, params: Tree) -> None:
     if not isinstance(state, ASDM2State):
         raise TypeError(
-            f"state is a {type(state).__name__}. Call update(grads, state, params, value_fn=...) "
+            f"state is a {type(state).__name__}. Call update(grads, state, params) "
             "with the state that init or the last update gave."
         )
     if params is None:
-        raise TypeError("params is missing. Call update(grads, state, params, value_fn=...).")
+        raise TypeError("params is missing. Call update(grads, state, params).")
 
 
 def _check_selection(paths: list[Path], stored: list[Path]) -> None:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from asdm2core import State
-from asdm2core._state import Hypergradients
+from asdm2core.tuners.hypergradient import Hypergradients
 
 from ._sums import is_simple
 from ._trees import Leaves

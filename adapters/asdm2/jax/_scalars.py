@@ -1,7 +1,7 @@
-"""The forty or so scalars of a state, kept in two arrays.
+"""The scalars of a state, kept in two arrays.
 
-A jitted call pays for each array that goes in or out. On a small model, forty more cost as much as
-the gradient.
+A jitted call pays for each array that goes in or out. On a small model, a few dozen more cost
+as much as the gradient.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 _FLAGS = {"starting", "measured", "skipped"}
-_WHOLE = _FLAGS | {"calls", "t", "outliers", "started", "last", "config"}
+_WHOLE = _FLAGS | {"calls", "t", "outliers", "started", "config"}
 
 
 class Scalars(NamedTuple):
@@ -48,5 +48,5 @@ def _mapped(function: Callable[[str, Any], Any], node: Any, name: str = "") -> A
         fields = zip(node._fields, node, strict=True)
         return type(node)(*(_mapped(function, item, field) for field, item in fields))
     # Plain tuples hold the vectors, and the tuner is None once frozen.
-    is_scalar = not isinstance(node, tuple) and name not in ("shares", "tuner")
+    is_scalar = not isinstance(node, tuple) and name not in ("shares", "table", "tuner")
     return function(name, node) if is_scalar else node

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from asdm2core import Config, export_state
 
 from .._exchange import read
+from ._run import swaps
 from ._saving import Saved, joined, split
 from ._shards import is_sharded
 from ._weights import Groups
@@ -39,7 +40,7 @@ def exported(saved: Saved, params: Mapping[str, Tensor]) -> dict[str, Any]:
 def imported(checkpoint: Mapping[str, Any], params: Mapping[str, Tensor], average: bool) -> Saved:
     likes = {name: torch.empty_like(p, device="cpu") for name, p in params.items()}
     theta, state, config = read(checkpoint, likes)
-    shared = export_state(state, config) | {"holds_average": average}
+    shared = export_state(state, config) | {"holds_average": average and swaps(config)}
     return split(shared, list(params.values()), theta, config, unreached=())
 
 

@@ -14,8 +14,9 @@ from asdm2core import Config, Info
 
 from . import _exchange, _refusals, _state_dict
 from ._closure import Closure
+from ._run import swaps
 from ._shards import local
-from ._step import Step
+from ._step import Step, step_on_gradients
 from ._trainee import Trainee
 from ._weights import check_parameter
 
@@ -27,15 +28,19 @@ class _Now:
     average: bool
     info: Info | None = None
     step: Step | None = None
+    averaging: bool = False  # inside `averaged`
 
 
 class ASDM2(torch.optim.Optimizer):
-    """An optimizer that tunes its own step size. Between steps the model holds θ̄, the answer.
+    """An optimizer that tunes its own step size.
 
     >>> model = nn.Linear(3, 1)
     >>> optimizer, x = ASDM2(model), torch.randn(64, 3)
     >>> for _ in range(500):
-    ...     loss = optimizer.step(lambda: (model(x) - x[:, :1]).square().mean())
+    ...     optimizer.zero_grad()
+    ...     loss = (model(x) - x[:, :1]).square().mean()
+    ...     loss.backward()
+    ...     optimizer.step()
     >>> bool(loss < 0.01)
     True
 
@@ -45,7 +50,8 @@ class ASDM2(torch.optim.Optimizer):
         config: By default `Config()`.
         module: The model, where `params` is not one. Without it, the modules that own the
             parameters are looked up at the first step.
-        average: False leaves θ in the model between steps, for adversarial and on-policy training.
+        average: Whether the paper's presets leave θ̄ in the model between steps, or else θ. The
+            default always leaves θ.
         exact_products: False makes the paper's presets take finite differences even where
             autograd could give Hessian products.
         compile: Whether to compile the optimizer's own arithmetic. By default that happens once
@@ -99,51 +105,68 @@ class ASDM2(torch.optim.Optimizer):
 
     @property
     def average(self) -> bool:
-        """Whether the model holds θ̄ between steps, or else θ. Setting it swaps the weights."""
+        """Whether a preset's model holds θ̄ between steps. Setting it swaps the weights."""
         return self._now.average
 
     @average.setter
     def average(self, average: bool) -> None:
         self._check_outside_closure()
-        with torch.no_grad():
-            self._trainee.hold(self.param_groups, average)
         self._now.average = average
+        self._hold()
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        """Hold θ̄ in the model for a while, in a run with `average=False`."""
-        before, self.average = self.average, True
+        """Hold θ̄ in the model for a while."""
+        self._check_outside_closure()
+        before, self._now.averaging = self._now.averaging, True
         try:
+            self._hold()
             yield
         finally:
-            self.average = before
+            self._now.averaging = before
+            self._hold()
+
+    def _holds_average(self) -> bool:
+        return self._now.averaging or (self._now.average and swaps(self.config))
+
+    def _hold(self) -> None:
+        with torch.no_grad():
+            self._trainee.hold(self.param_groups, self._holds_average())
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def step(self, closure: Closure | None = None) -> Any:
-        """Take one step on one batch, and return what the closure returned at θ.
+        """Take one step along `.grad`, or else on a closure, and return what that returned.
 
-        The closure returns the loss, and may call `backward` itself. It is called again on some
-        steps, and must then see the same batch. If it raises, the step changes nothing. After
-        `accumulate` no closure is needed.
+        A closure returns the loss, and may call `backward` itself. If it raises, the step changes
+        nothing. The paper's presets need one, or `accumulate`: they call it again, and it must
+        then see the same batch.
         """
         self._check_outside_closure()
-        if not callable(closure) and (closure is not None or self._now.step is None):
+        average = self._holds_average()
+        if closure is None and self._now.step is None:
+            grads = [p.grad for group in self.param_groups for p in group["params"]]
+            running = self._trainee.started() and not swaps(self.config)
             # Distributed checkpoints and trainers step on no gradients, or zeros, to set us up.
-            grads = (p.grad for group in self.param_groups for p in group["params"])
-            if closure is None and not any(map(_is_real, grads)):
+            if not any(x is not None if running else _is_real(x) for x in grads):
                 return None
-            raise _refusals.no_closure()
+            if swaps(self.config):
+                raise _refusals.no_closure()
+            with torch.no_grad():
+                self._now.info = step_on_gradients(self._trainee, self.param_groups, average)
+            return None
+        if not (closure is None or callable(closure)):
+            raise _refusals.not_a_closure(closure)
         try:
             with torch.no_grad():
                 if self._now.step is not None:
                     loss = closure and self.accumulate(closure)
-                    self._now.info = self._now.step.finish(self._now.average) or self._now.info
+                    self._now.info = self._now.step.finish(average) or self._now.info
                     return loss
                 if self._now.info is None:
-                    _refusals.check_caller()
+                    _refusals.check_caller(repeats=swaps(self.config))
                 assert closure is not None
                 self._now.step = Step(self._trainee, self.param_groups)
-                loss, self._now.info = self._now.step.take(closure, self._now.average)
+                loss, self._now.info = self._now.step.take(closure, average)
                 return loss
         finally:
             self._now.step = None
@@ -195,7 +218,7 @@ class ASDM2(torch.optim.Optimizer):
     @property
     def _step_supports_amp_scaling(self) -> bool:
         """GradScaler asks this before it steps, which is the moment to say what to use instead."""
-        if "GradScaler" in _refusals.callers():
+        if swaps(self.config) and "GradScaler" in _refusals.callers():
             raise _refusals.loss_scaling()
         return False
 
@@ -218,7 +241,7 @@ class ASDM2(torch.optim.Optimizer):
         return step
 
     def freeze(self) -> None:
-        """Stop tuning: later steps keep the last rate, and call the closure once."""
+        """Stop tuning: later steps keep the last rate, and take one gradient."""
         if not self._trainee.started():
             raise ValueError("freeze: there is no step size to keep yet. Take some steps first.")
         with torch.no_grad():
@@ -262,8 +285,8 @@ class ASDM2(torch.optim.Optimizer):
     def export_state(self) -> dict[str, Any]:
         """The run as NumPy arrays and numbers, for another library to take over."""
         params = _exchange.named(self.param_groups, self._trainee.module)
+        self._hold()  # takes in any edits
         with torch.no_grad():
-            self._trainee.hold(self.param_groups, self.average)  # takes in any edits
             return _exchange.exported(self._trainee.checkpoint(self.param_groups), params)
 
     def import_state(self, checkpoint: Mapping[str, Any]) -> None:

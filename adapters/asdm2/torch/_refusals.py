@@ -24,8 +24,16 @@ _TRAINERS = (
 
 def no_closure() -> Exception:
     return TypeError(
-        "ASDM2 evaluates the loss more than once on some steps, so step needs a closure that "
-        f"computes it, not gradients that were computed before:\n{EXAMPLE}\n{_TRAINERS}"
+        "The paper's presets evaluate the loss several times, so step needs a closure that "
+        f"computes it, not gradients that were computed before:\n{EXAMPLE}\n{_TRAINERS} "
+        "The default, Config(), needs no closure."
+    )
+
+
+def not_a_closure(given: Any) -> Exception:
+    return TypeError(
+        f"step was given a {type(given).__name__}. Call backward and then step(), or pass a "
+        f"closure that computes the loss:\n{EXAMPLE}"
     )
 
 
@@ -68,9 +76,9 @@ def inside_closure() -> Exception:
 
 def loss_scaling() -> Exception:
     return ValueError(
-        "ASDM2 does not work with fp16 loss scaling (GradScaler), which allows one backward pass "
-        "a step. Use bf16, which needs no scaling: torch.autocast(device, dtype=torch.bfloat16), "
-        "or your trainer's bf16 setting."
+        "The paper's presets and the trainer integrations do not work with fp16 loss scaling "
+        "(GradScaler). Use the default without an integration, or else bf16, which needs no "
+        "scaling: torch.autocast(device, dtype=torch.bfloat16), or your trainer's bf16 setting."
     )
 
 
@@ -120,7 +128,7 @@ def callers() -> dict[str, Any]:
     return found
 
 
-def check_caller() -> None:
+def check_caller(*, repeats: bool) -> None:
     """Trainers that accumulate hand over the last micro-batch alone, and nothing shows it."""
     accelerated, module = map(callers().get, ("AcceleratedOptimizer", "LightningModule"))
     if (accelerated and accelerated.gradient_state.num_steps > 1) or (
@@ -130,7 +138,7 @@ def check_caller() -> None:
             "Under gradient accumulation this trainer would show ASDM2 only the last micro-batch "
             f"of each step. {_TRAINERS}"
         )
-    if module is not None and module.automatic_optimization:
+    if repeats and module is not None and module.automatic_optimization:
         warnings.warn(
             "ASDM2 repeats training_step on some batches, with its metrics and hooks. Add "
             "asdm2.lightning.ASDM2Callback() to the Trainer's callbacks to count each batch once.",

@@ -19,6 +19,11 @@ from ._programs import Compiler, Stopwatch
 from ._weights import Groups, Weights
 
 
+def swaps(config: Config) -> bool:
+    """Whether steps evaluate the loss at other points than θ."""
+    return config.tuner == "hypergradient"
+
+
 class Loss(NamedTuple):
     """What a measuring step may ask of its batch."""
 
@@ -32,20 +37,26 @@ class Run:
 
     Attributes:
         theta: θ.
+        swaps: Whether the model holds `held` between steps, and θ only within them, as it does for
+            the presets. The default trains the model's own weights, and its `held` is `theta`.
         held: What the last step left in the model. It shows edits, and it is the way back from a
             step that fails.
-        gradient: g(θ) within a step, and scratch before that. On a CPU it borrows the memory of
-            `held`. A GPU needs the scratch beside `held` in every step, to look for edits.
-        holds_average: Whether `held` is θ̄, or else θ.
+        gradient: g(θ) within a step, and scratch before that. On a CPU it borrows the memory of a
+            preset's `held`. A GPU needs the scratch beside `held` in every step, to look for edits.
+        holds_average: Whether the model holds θ̄, or else θ.
         unreached: The parameters that have never had a gradient.
     """
 
     def __init__(self, weights: Weights, config: Config, compiling: Stopwatch) -> None:
         self.weights, self.config, self._compiling = weights, config, compiling
-        self.theta, self.held = (weights.flat().read(weights.tensors()) for _ in range(2))
+        self.swaps = swaps(config)
+        self.theta = weights.flat().read(weights.tensors())
+        self.held = weights.flat().read(weights.tensors()) if self.swaps else self.theta
         # In the state's dtype: the core would cast any other, and a shortcut reuse that copy.
         fits = all(x.is_cpu and x.dtype == weights.working_dtype for x in self.held.leaves)
-        self.gradient = self.held if fits else self.theta.blank(weights.working_dtype)
+        self.gradient = (
+            self.held if fits and self.swaps else self.theta.blank(weights.working_dtype)
+        )
         self._lent = False
         self._edits = Edits(self.held)
         self.holds_average = False
@@ -91,6 +102,10 @@ class Run:
     def adopt_edits(self) -> None:
         """Move θ and θ̄ by whatever has changed in the model since we last wrote to it."""
         engine, tensors = self.engine, self.weights.tensors()
+        if not self.swaps:
+            if not self.holds_average:
+                self.theta.read(tensors)
+            return
         if not self._edits.possible(tensors):
             return
         scratch = self.theta.blank() if self.gradient is self.held else self.gradient
@@ -101,17 +116,22 @@ class Run:
 
     def hold(self, average: bool) -> None:
         """Make θ̄, or else θ, what the model is to hold between steps."""
-        backend = self.engine.backend
-        point = averaged(self._theta, self.state, backend=backend) if average else self._theta
-        for target, source in zip(self._held, point, strict=True):
-            target[...] = source
+        if self.swaps:
+            for target, source in zip(self._held, self._point(average), strict=True):
+                target[...] = source
         self.holds_average, self._lent = average, False
+
+    def _point(self, average: bool) -> Any:
+        backend = self.engine.backend
+        return averaged(self._theta, self.state, backend=backend) if average else self._theta
 
     def show(self) -> None:
         """Put into the model what it holds between steps."""
         if self._lent:  # to a step that failed
             self.hold(self.holds_average)
-        self.place(self.held)
+        self.place(
+            self.flat(self._point(True)) if self.holds_average and not self.swaps else self.held
+        )
 
     def take_gradient(self) -> None:
         """Copy in the model's gradient, for the step that follows."""
@@ -142,7 +162,7 @@ class Run:
             self._shortcuts.clear()
             self._fills_average = average
             target = None if self.gradient is self.held else self._held
-            self.engine.average = target if average else ()
+            self.engine.average = target if average and self.swaps else ()
         if shortcut := self._shortcuts.get(plan):
             moved, info = shortcut(state)
             self.state = moved._replace(calls=state.calls + 1, starting=state.starting)

@@ -20,6 +20,8 @@ from ._tree import vectors
 
 Tensors = dict[Tensor, dict[str, Tensor]]
 
+_ROWS = {"share": "shares", "tuner_row": "tuner.table"}  # our names for one row of each
+
 
 class Saved(NamedTuple):
     """What `export_state` gives, with its arrays moved into `tensors`."""
@@ -43,16 +45,25 @@ def split(
     theta: Sequence[Tensor],
     config: Config,
     unreached: Container[Tensor],
+    *,
+    sharded: bool = True,
 ) -> Saved:
-    """Move the arrays of an exported state to the parameters that they belong to."""
+    """Move the arrays of an exported state to the parameters that they belong to.
+
+    They are this process's shards if the parameters are `sharded`, and else whole.
+    """
     entries, tensors = shared["state"], {}
-    each = zip(params, theta, entries.pop("shares"), _names(params, config), strict=True)
-    for param, point, share, names in each:
-        reached = torch.tensor(param not in unreached)
-        own = tensors[param] = {"theta": as_shard(point, param), "reached": reached, "share": share}
+    rows = {name: entries.pop(key) for name, key in _ROWS.items() if key in entries}
+    for i, names in enumerate(_names(params, config)):
+        param, reached = params[i], torch.tensor(params[i] not in unreached)
+        own = tensors[param] = {
+            "theta": as_shard(theta[i], param if sharded else None),
+            "reached": reached,
+        }
+        own.update({name: values[i] for name, values in rows.items()})
         for name, exported, like_param in names:
             if (value := entries.pop(exported, None)) is not None:
-                own[name] = as_shard(value, param) if like_param else value
+                own[name] = as_shard(value, param) if like_param and sharded else value
     return Saved(shared, tensors)
 
 
@@ -60,12 +71,13 @@ def joined(saved: Saved, params: list[Tensor], config: Config) -> dict[str, Any]
     """The inverse: the entries of an exported state, for this process's part of `params`."""
     shared, tensors = saved
     entries = dict(shared["state"])
-    if all("share" in tensors[p] for p in params):
-        entries["shares"] = torch.stack([local(tensors[p]["share"]).cpu() for p in params])
+    for name, key in _ROWS.items():
+        if all(name in tensors[p] for p in params) and not _is_dropped(shared, name):
+            entries[key] = torch.stack([local(tensors[p][name]).cpu() for p in params])
     for param, names in zip(params, _names(params, config), strict=True):
         own = tensors[param]
         for name, exported, like_param in names:
-            if name in own and not (shared["frozen"] and name.startswith("tuner")):
+            if name in own and not _is_dropped(shared, name):
                 entries[exported] = cut(own[name], param) if like_param else local(own[name])
     return entries
 
@@ -92,6 +104,10 @@ def restore(run: Run, saved: Saved) -> None:
 
 def copied(tensors: Tensors) -> Tensors:
     return {p: {name: x.clone() for name, x in own.items()} for p, own in tensors.items()}
+
+
+def _is_dropped(shared: dict[str, Any], name: str) -> bool:
+    return bool(shared["frozen"]) and name.startswith("tuner")
 
 
 def _local(run: Run) -> dict[str, Any]:

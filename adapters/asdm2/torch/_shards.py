@@ -27,6 +27,12 @@ def local(tensor: Any, like: Any = None) -> Tensor:
     return part
 
 
+def whole(tensor: Any) -> Tensor:
+    """All of a tensor, gathered if it is sharded."""
+    gathered: Tensor = tensor.full_tensor() if is_sharded(tensor) else tensor
+    return gathered
+
+
 def as_shard(part: Tensor, like: Any) -> Tensor:
     """A local part as a tensor that is spread as `like` is, which checkpoints can reshard."""
     if not is_sharded(like):

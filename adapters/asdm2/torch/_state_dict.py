@@ -8,6 +8,7 @@ from torch import Tensor
 from asdm2core._checkpoint import checked
 
 from ._saving import Saved
+from ._upgrade import current
 from ._weights import Groups
 
 # Distributed checkpoints keep only "state" and "param_groups", and load only the keys that a new
@@ -48,7 +49,8 @@ def read(state_dict: dict[str, Any], groups: Groups) -> tuple[Saved, dict[str, A
     if shared["state"]["calls"]:
         for param, own in tensors.items():
             _check(param, own)
-    return Saved(shared, tensors), {"state": {}, "param_groups": [first, *saved_groups[1:]]}
+    rest = {"state": {}, "param_groups": [first, *saved_groups[1:]]}
+    return current(Saved(shared, tensors)), rest
 
 
 def _keyed(state_dict: dict[str, Any], groups: Groups) -> dict[Any, Tensor]:
@@ -60,7 +62,7 @@ def _keyed(state_dict: dict[str, Any], groups: Groups) -> dict[Any, Tensor]:
 
 
 def _check(param: Tensor, own: dict[str, Tensor]) -> None:
-    if missing := {"theta", "reached"} - set(own):
+    if missing := {"theta", "reached", "share", "phi"} - set(own):
         raise ValueError(f"The state_dict is damaged: a parameter has no {sorted(missing)}.")
     if own["theta"].shape != param.shape:
         raise ValueError(

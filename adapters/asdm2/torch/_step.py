@@ -1,4 +1,4 @@
-"""One step: put θ into the model, evaluate the batch, move, and put θ̄ back."""
+"""One step: evaluate the batch and move. A preset puts θ into the model for it, and then θ̄."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +14,7 @@ from ._closure import Closure, Replay, evaluate, evaluate_more
 from ._modules import graph_of
 from ._passes import AUDITED_STEPS, Passes
 from ._refusals import check_progress
+from ._run import Run
 from ._trainee import Trainee
 from ._weights import Groups
 
@@ -37,22 +38,26 @@ class Step:
         self.params = self._run.weights.params
         self.inside = self.waiting = self.repeating = False
         self._untouched: dict[Tensor, Tensor | None] | None = None
-        repeats = self._run.measures() or not trainee.findings.repeatable
-        self._replay = Replay(self.params, self._modules) if repeats else None
+        self._replay = None
+        if self._run.measures() or (self._run.swaps and not trainee.findings.repeatable):
+            self._replay = Replay(self.params, self._modules)
         self._modules.begin()
         for param in self.params:
             param.grad = None
 
     def take(self, closure: Closure, average: bool) -> tuple[Any, Info]:
-        self._run.adopt_edits()
+        if self._run.swaps:
+            self._run.adopt_edits()
         try:
             self._show_theta()
             if self._replay:
                 self._replay.add(partial(evaluate, closure, self.params))
             loss = evaluate(closure, self.params)
             self._note_parameters(loss)
+            self._keep_writes()
             return loss, self._move(average)
         except BaseException:
+            self._keep_writes()
             self.undo()
             raise
         finally:
@@ -70,6 +75,8 @@ class Step:
                 self._replay.add(partial(evaluate_more, again, self.params))
             self.inside, self.waiting = True, False
             yield
+            with torch.no_grad():
+                self._keep_writes()
             # The caller may yet clip the gradient, and measurements need the true one.
             if self._replay:
                 self._untouched = {
@@ -108,21 +115,22 @@ class Step:
         with torch.no_grad():
             self._modules.before.restore()
 
+    def _keep_writes(self) -> None:
+        """The default goes on from the weights as the forward pass has left them."""
+        if not self._run.swaps:
+            self._run.adopt_edits()
+
     def _note_parameters(self, loss: Any) -> None:
         if self._replay and self._trainee.findings.steps < AUDITED_STEPS:
             self._modules.note_parameters(getattr(x, "variable", None) for x in graph_of(loss))
 
     def _show_theta(self) -> None:
-        self._run.place(self._run.theta)
-        self._modules.weights_changed()
+        if self._run.swaps or self._run.holds_average:
+            self._run.place(self._run.theta)
+            self._modules.weights_changed()
 
     def _move(self, average: bool) -> Info:
-        run = self._run
-        if run.unreached:
-            run = self._run = self._trainee.regrouped(self._groups)
-        if run.state.calls == _CHECKED_CALL:
-            check_progress(self._groups, reached=len(run.unreached) < len(self.params))
-        run.take_gradient()
+        run = self._run = _with_gradient(self._trainee, self._run, self._groups)
         if self._replay is None:
             info = run.step(self._groups, average)
         else:
@@ -131,5 +139,23 @@ class Step:
             passes = Passes(run, self._modules, self._replay, self._trainee.findings, true)
             self.repeating = True
             info = passes.step(self._groups, average)
-        self._modules.end(info, average)
+        self._modules.end(info, average and run.swaps)
         return info
+
+
+def step_on_gradients(trainee: Trainee, groups: Groups, average: bool) -> Info:
+    """The default's step along `.grad`, which the caller has filled."""
+    run, _ = trainee.ready(groups)
+    run.adopt_edits()
+    info = _with_gradient(trainee, run, groups).step(groups, average)
+    trainee.show()
+    return info
+
+
+def _with_gradient(trainee: Trainee, run: Run, groups: Groups) -> Run:
+    if run.unreached:
+        run = trainee.regrouped(groups)
+    if run.state.calls == _CHECKED_CALL:
+        check_progress(groups, reached=len(run.unreached) < len(run.weights.params))
+    run.take_gradient()
+    return run

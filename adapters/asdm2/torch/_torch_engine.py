@@ -9,7 +9,7 @@ import array_api_compat.torch as xp
 import torch
 from torch import Tensor
 
-from asdm2core import Backend, Config, Info, State
+from asdm2core import Backend, Info, State
 from asdm2core._schedule import Plan
 
 from .._tuples import flattened, key_of
@@ -100,14 +100,7 @@ class TorchEngine(Engine):
         return program, form
 
     def _stays_eager(self, args: Any) -> bool:
-        """Whether a kind of step is better left uncompiled.
-
-        New inverse roots are rare and slow to compile. Triton 3.6 fails on the default's measuring
-        step, and that failure would end all compiling.
-        """
-        config = next(x for x in args if isinstance(x, Config))
+        """New inverse roots are rare, and slow to compile."""
         plan = next(x for x in args if isinstance(x, Plan))
-        if self._device.type == "cpu":
-            return bool(plan.refresh) and self.backend.size() <= LARGEST_UNCOMPILED
-        measures_on_gpu = self._device.type == "cuda" and config.tuner == "gap" and plan.check
-        return bool(plan.refresh or measures_on_gpu)
+        affordable = self._device.type != "cpu" or self.backend.size() <= LARGEST_UNCOMPILED
+        return bool(plan.refresh) and affordable

@@ -1,20 +1,45 @@
 """Algorithm 1's tuning of β, λ and μ. Line numbers are the paper's."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ._backend import Backend
-from ._compat import Array, Namespace, Vector
-from ._config import Config
-from ._gauge import Admitted
-from ._normalizer import Drive, Normalized, capped
-from ._scalars import at_least, at_most, between, choose, mix, ratio
-from ._state import Hypergradients, Sensitivity, Settings, State
+from .._backend import Backend
+from .._compat import Array, Namespace, Vector
+from .._config import Config
+from .._gauge import Admitted
+from .._normalizer import Drive, Normalized
+from .._scalars import at_least, at_most, between, choose, mix, ratio
+from .._state import Settings, State
 
 LARGEST_NORMALIZED_Q = 10.0
 FLAT = 1e-5  # a curvature that changes g by less over one step may be rounding
 FLAT_START = 0.01  # the share of the start-up bound that β takes when there is no curvature
+
+
+class Sensitivity(NamedTuple):
+    """Discounted derivatives with respect to one hyperparameter x, (3)."""
+
+    a: Vector  # S dθ/dx
+    b: Vector  # S dm/dx
+    c: Vector  # S dθ̄/dx
+
+
+class Hypergradients(NamedTuple):
+    """What Algorithm 1 keeps in order to tune β, λ and μ."""
+
+    started: Array  # steps of start-up so far
+    alpha: Array
+    eta: Array
+    nu: Array
+    by_step_size: Sensitivity
+    by_momentum: Sensitivity
+    u: Vector  # dθ̄/dμ
+    mean_q_beta2: Array
+    mean_q_lambda2: Array
+    mean_q_mu2: Array
+    mean_g2: Array
+    mean_m2: Array
 
 
 class Products(NamedTuple):
@@ -31,6 +56,16 @@ class Adjusted(NamedTuple):
     tuner: Hypergradients  # with the new α, η, ν and means of q²
     h_beta: Vector
     h_lambda: Vector
+
+
+def first(
+    xp: Namespace, started: Array, scalar: Callable[[float], Array], zeros: Callable[[], Vector]
+) -> Hypergradients:
+    """The tuner before the first step."""
+    by_step_size, by_momentum = (Sensitivity(zeros(), zeros(), zeros()) for _ in range(2))
+    alpha, eta, *means = (scalar(0.0) for _ in range(7))
+    nu = -xp.log(scalar(0.01))
+    return Hypergradients(started, alpha, eta, nu, by_step_size, by_momentum, zeros(), *means)
 
 
 def usable(products: Products, unit: Array, backend: Backend) -> Array:
@@ -94,11 +129,11 @@ def adjust(
     # Lines 8-12. Only steps with a gradient count towards t0.
     started = xp.where(admitted.t == 0, 0, tuner.started)
     starting = started < config.t0
-    first = _start_up(xp, state.settings.step_size, started, products.start, g2, theta2)
-    alpha = xp.where(starting, xp.log(first), alpha)
+    opening = _start_up(xp, state.settings.step_size, started, products.start, g2, theta2)
+    alpha = xp.where(starting, xp.log(opening), alpha)
     eta = xp.where(starting, math.log(2), eta)
     nu = xp.where(starting, tuner.nu, nu)
-    alpha = capped(xp, alpha, admitted.unit, config)
+    alpha = _capped(xp, alpha, admitted.unit, config)
 
     # Lines 24-27. A ratio with a zero in it knows nothing, and sets no bound.
     beta0 = 0.5 * xp.sqrt(
@@ -127,7 +162,7 @@ def adjust(
         mean_q_mu2=_mean(xp, w, tuner.mean_q_mu2, q_mu * q_mu),
         mean_g2=_mean(xp, w, tuner.mean_g2, g2),
     )
-    settings = Settings(beta, lam, gamma, -xp.expm1(-nu), state.settings.trend)
+    settings = Settings(beta, lam, gamma, -xp.expm1(-nu))
     return Adjusted(settings, tuner, h_beta, h_lambda)
 
 
@@ -144,7 +179,7 @@ def carry(
     """Lines 33-37, 40-41 and 46: the sensitivities after a move along `d` with new momentum `m`."""
     xp, old, tuner, now = backend.xp, state.tuner, adjusted.tuner, adjusted.settings
     assert isinstance(old, Hypergradients)
-    beta, lam, gamma, mu, _ = now
+    beta, lam, gamma, mu = now
 
     def carried(by: Sensitivity, h: Vector, on_m: Vector, on_look_ahead: Vector) -> Sensitivity:
         """(4)-(7), (9) and (10), given how x enters m and Nesterov's move λ m − β d directly."""
@@ -180,6 +215,15 @@ def _start_up(
     flat = xp.where(started == 0, FLAT_START * bound, previous)
     curved = k * xp.where(started == 0, bound, previous) > FLAT
     return at_most(xp, xp.where(curved, ratio(xp, 0.5, mean_k, 0.0), flat), bound)
+
+
+def _capped(xp: Namespace, alpha: Array, unit: Array, config: Config) -> Array:
+    """ln β, kept to the cap. Without a normalizer, the β held is the true one times the unit."""
+    if config.max_step_size is None:
+        return alpha
+    # The margin keeps exp from rounding to just above the cap.
+    cap = math.log(config.max_step_size) - 32 * float(xp.finfo(alpha.dtype).eps)
+    return at_most(xp, alpha, cap + xp.log(unit) if config.normalizer == "none" else cap)
 
 
 def _clipped(h_a: Vector, admitted: Admitted, clip: Any, backend: Backend) -> Vector:

@@ -13,7 +13,6 @@ from ._blocks import Run, Runs
 from ._compat import Array, Namespace, Vector, device
 from ._scalars import at_most, mix, ratio
 
-KL = 1.0
 KEPT = 0.96  # of the covariances, for each gradient that they see
 DAMPING = 5e-4  # added to their eigenvalues, whose mean is 1
 EARLY_DAMPING = 20.0  # added too, over the square of the number of gradients seen
@@ -64,8 +63,6 @@ def observe(
             continue
         for run, part in _split(xp, backend.whole(i, leaf), leaf_runs):
             left, right = _sides(run, remaining)
-            if not KL:
-                left = right = None
             padded = _padded(xp, part, run)
             if run.row_block:
                 rows = _row_blocks(xp, _right(xp, padded, right, run), run)

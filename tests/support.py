@@ -85,16 +85,6 @@ class Run(NamedTuple):
             run = run.step(problem.grad(run.state.calls, scale), **options)
         return run
 
-    def until_measuring(self, problem, wanted=True):
-        """The next point from which a step measures, or does not."""
-        run = self
-        for _ in range(2000):
-            after = run.train(problem, 1)
-            if bool(after.info.measured) == wanted:
-                return run
-            run = after
-        raise AssertionError(f"No step has measured={wanted}.")
-
     @property
     def info(self):
         return self.infos[-1]

@@ -130,6 +130,8 @@ def adjust(
     started = xp.where(admitted.t == 0, 0, tuner.started)
     starting = started < config.t0
     opening = _start_up(xp, state.settings.step_size, started, products.start, g2, theta2)
+    for decay in drive.weight_decay:  # a curvature too, and all that there is beside a tiny loss
+        opening = opening / at_least(xp, 2 * decay * opening, 1.0)
     alpha = xp.where(starting, xp.log(opening), alpha)
     eta = xp.where(starting, math.log(2), eta)
     nu = xp.where(starting, tuner.nu, nu)

@@ -139,7 +139,6 @@ def adjust(
     )
     multiplier = drive.by_tensor(power, backend)
     old = Row(*(table[:, i] for i in range(len(Row._fields))))
-    # Where steps only jitter about a minimum, `recent` averages to `power`.
     recent = ratio(xp, 2 * recent, multiplier * last.step_size * state.shares, 0.0)
 
     def pooled(x: Array) -> Array:
@@ -157,7 +156,8 @@ def adjust(
         rates = at_most(
             xp, rates, config.max_step_size * (1 - 32 * float(xp.finfo(rates.dtype).eps))
         )
-    weights = xp.where(row.age > 0, backend.each(math.prod, rates), 0.0)
+    count = backend.each(math.prod, rates)
+    weights = xp.where(row.age > 0, count, 0.0)
     weights = ratio(xp, weights, xp.sum(weights), 0.0)
     step_size, age = xp.sum(weights * rates), xp.sum(weights * row.age)
     settings = Settings(step_size, 0 * age + MOMENTUM, last.discount, age / (age + WINDOW))
@@ -170,7 +170,9 @@ def adjust(
         shrink = matrix * multiplier * rates / magnitudes**2 * (DECAY / (2 * (1 - MOMENTUM)))
         sg = tuple(u + u * u * x for u, x in zip(sg, backend.scaled(theta, shrink), strict=True))
     tuner = Slopes(start, xp.stack(list(row), axis=1))
-    return Adjusted(settings, shares, tuner, backend.scaled(sg, shares))
+    # Adafactor's update clipping: a gradient far above the last ones takes no longer a step.
+    clip = at_least(xp, xp.sqrt(ratio(xp, power, count, 0.0)), 1.0)
+    return Adjusted(settings, shares, tuner, backend.scaled(sg, shares / clip))
 
 
 def _steered(
@@ -182,15 +184,16 @@ def _steered(
     means = [mix(kept, mean, x) for mean, x in zip(old[3:], readings, strict=True)]
     whole, whole_square, recent, recent_square, power = means
 
-    # Both go from −1 to 1, and noise alone keeps them near 0.
+    # Noise alone keeps both near 0. Steps that only jitter about a minimum make the second 1.
     harm = ratio(xp, whole, xp.sqrt(whole_square), 0.0)
     swing = ratio(xp, recent, at_least(xp, power, STEADY * xp.sqrt(recent_square)), 0.0)
-    steady = between(xp, (swing - between(xp, swing, -STEADY, STEADY)) / (1 - STEADY), -1.0, 1.0)
+    excess = (swing - between(xp, swing, -STEADY, STEADY)) / (1 - STEADY)
+    steady = between(xp, excess, -1.0, 1.0)
     doubted = harm - between(xp, harm, DOUBT * (old.fresh - 1), DOUBT * old.fresh)
     slope = steady + (1 - xp.abs(steady)) * doubted
     log_size = old.log_size - PACE / (old.age + YOUTH) * slope
-    # A drift makes a tensor younger, unless it comes from a schedule that has shortened the steps.
-    drift = at_least(xp, -steady, 0.0) * at_most(xp, multiplier, 1.0) ** 2
+    # A strong drift makes a tensor younger, unless a schedule has caused it by shortening steps.
+    drift = between(xp, -excess - 1, 0.0, 1.0) * at_most(xp, multiplier, 1.0) ** 2
     age = at_most(xp, old.age * (1 - PACE / YOUTH * drift) + 1, _OLDEST)
     log_size = between(xp, log_size, math.log(_SMALLEST), math.log(LARGEST))
     return Row(old.fresh, age, log_size, *means)

@@ -79,7 +79,7 @@ def test_it_can_be_copied(opt, clone):
     ("damage", "message"),
     [
         (lambda s: s.pop("theta"), "no 'theta'"),
-        (lambda s: s.update(format=4), "Upgrade"),
+        (lambda s: s.update(format=5), "Upgrade"),
         (lambda s: s["theta"].pop("theta[1]"), r"theta\[1\] is in only one"),
         (lambda s: s["theta"].update({"theta[0]": np.ones((3, 4))}), r"shape \(3, 4\)"),
         (lambda s: s["theta"]["theta[0]"].fill(math.nan), "not finite"),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from asdm2core import Config, averaged, freeze, init, step
-from tests.support import CONFIGS, Run, each_config, each_preset
+from tests.support import PRESETS, CONFIGS, Run, each_config, each_preset
 
 INVALID = {
     "weight_decay": [-0.1, math.inf],
@@ -84,11 +84,17 @@ WRONG_RESULTS = [
 ]
 
 
-@each_config
-@pytest.mark.parametrize("name", ["grad", "grad_bar"])
+@pytest.mark.parametrize(
+    ("config", "name"),
+    [(Config(), "grad"), (Config(), "gradient")]
+    + [(config, name) for config in PRESETS.values() for name in ("grad", "grad_bar")],
+)
 @pytest.mark.parametrize(("result", "error", "message"), WRONG_RESULTS)
 def test_wrong_gradient(config, name, result, error, message):
     run, callables = Run.start(THETA, config), {"grad": lambda x: x, name: lambda x: result}
+    if name == "gradient":
+        callables[name] = 0.0 if result is None else result
+        message = message.replace("gave a NoneType", "gave a float")
     with pytest.raises(error, match=f"^{name}.*{message}"):
         for _ in range(50):
             run = run.step(**callables)

@@ -3,7 +3,7 @@
 import copy
 import json
 import math
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -42,7 +42,7 @@ def test_resuming_at_every_step_changes_nothing(config, dtype):
 def test_an_export_is_plain(config, dtype):
     problem = Bowl([(4, 3), (3,)], dtype)
     saved = export_state(Run.start(problem.start, config).train(problem, 3).state, config)
-    assert saved["format"] == 3
+    assert saved["format"] == 4
     assert saved["config"] == asdict(config)
     for name, value in saved["state"].items():
         assert type(value) in (bool, int, float) or (type(value) is np.ndarray and value.ndim), name
@@ -96,7 +96,7 @@ def test_other_parameters_are_refused(run, shapes):
     ("damage", "message"),
     [
         (lambda s: s.clear(), "not an ASDM2 checkpoint"),
-        (lambda s: s.update(format=4), "format 4.*Upgrade"),
+        (lambda s: s.update(format=5), "format 5.*Upgrade"),
         (lambda s: s.update(format=2), "format 2.*CHANGELOG"),
         (lambda s: s.pop("state"), "damaged.*state"),
         (lambda s: s.update(state=None), "damaged"),
@@ -104,11 +104,11 @@ def test_other_parameters_are_refused(run, shapes):
         (lambda s: s["config"].pop("rho"), "rho.*damaged"),
         (lambda s: s["config"].update(novelty=1), "novelty.*newer version"),
         (lambda s: s["config"].update(rho=2), "rho must be"),
-        (lambda s: s["state"].pop("m.1"), "no 'm.1'"),
+        (lambda s: s["state"].pop("phi.1"), "no 'phi.1'"),
         (lambda s: s["state"].update(extra=1), "'extra' too many"),
-        (lambda s: s["state"].update({"m.1": [0, math.nan, 0]}), "'m.1' is not finite"),
-        (lambda s: s["state"].update({"m.1": [0, 1e300, 0]}), "'m.1' is not finite in float32"),
-        (lambda s: s["state"].update({"m.1": "text"}), "'m.1'.*damaged"),
+        (lambda s: s["state"].update({"phi.1": [0, math.nan, 0]}), "'phi.1' is not finite"),
+        (lambda s: s["state"].update({"phi.1": [0, 1e300, 0]}), "'phi.1' is not finite in float32"),
+        (lambda s: s["state"].update({"phi.1": "text"}), "'phi.1'.*damaged"),
         (lambda s: s["state"].update(calls=None), "'calls'.*damaged"),
     ],
 )
@@ -121,24 +121,48 @@ def test_a_damaged_checkpoint_is_refused(run, damage, message):
 
 @each_config
 def test_exporting_under_the_wrong_config_is_refused(run):
-    normalizer = "diagonal" if run.config.normalizer == "none" else "none"
+    other = Config.paper("n" if run.config.normalizer == "none" else "b")
     with pytest.raises(ValueError, match="another normalizer or tuner"):
-        export_state(run.state, replace(run.config, normalizer=normalizer))
+        export_state(run.state, other)
 
 
-@pytest.mark.parametrize("name", ["default", "b", "n"])
-def test_a_released_checkpoint_opens_and_goes_on(name):
-    """The file is never regenerated: a change that fails here needs a migration."""
-    stored = json.loads((ROOT / "tests/core/checkpoints/format-3.json").read_text("utf-8"))[name]
+def released(file, name):
+    """The files are never regenerated: a change that fails on them needs a migration."""
+    stored = json.loads((ROOT / "tests/core/checkpoints" / file).read_text("utf-8"))[name]
     theta = [np.array(x) for x in stored["theta"]]
     run = Run(theta, *import_state(stored["saved"], theta))
-    assert_same(export_state(run.state, run.config)["state"], stored["saved"]["state"])
     assert_same(dict(enumerate(run.answer)), dict(enumerate(stored["answer"])), tolerance=1e-9)
-    # The presets go on as they would have. The default goes on by today's rules.
-    problem = Bowl([x.shape for x in theta])
-    if name == "default":
-        for got in run.train(problem, 500).answer:
-            np.testing.assert_allclose(got, 1, atol=0.1)
-    else:
-        for got, expected in zip(run.train(problem, 10).answer, stored["later"], strict=True):
-            np.testing.assert_allclose(got, expected, rtol=1e-9)
+    return stored, run, Bowl([x.shape for x in theta])
+
+
+@pytest.mark.parametrize("name", ["b", "n"])
+def test_a_released_checkpoint_of_a_preset_goes_on_as_before(name):
+    stored, run, problem = released("format-3.json", name)
+    del stored["saved"]["state"]["settings.trend"]
+    assert_same(export_state(run.state, run.config)["state"], stored["saved"]["state"])
+    for got, expected in zip(run.train(problem, 10).answer, stored["later"], strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["default", "odd and wide", "bare", "frozen"])
+def test_a_released_checkpoint_of_the_default_goes_on_without_a_jump(name):
+    stored, run, problem = released(f"format-3{'-options' * (name != 'default')}.json", name)
+
+    def loss(point):
+        terms = zip(problem.curvatures, point, *problem.centers, strict=True)
+        return sum(np.sum(h * (x - np.array(centers)) ** 2) for h, x, *centers in terms)
+
+    assert (run.state.tuner is None) == stored["saved"]["frozen"]
+    before = loss(run.answer)
+    for _ in range(300):
+        run = run.train(problem, 1)
+        assert loss(run.answer) < 1.1 * before
+    for got in run.answer:
+        np.testing.assert_allclose(got, 1, atol=0.1)
+
+
+def test_a_damaged_checkpoint_of_format_3_is_refused():
+    stored, run, _ = released("format-3.json", "default")
+    del stored["saved"]["state"]["factors.roots.1"]
+    with pytest.raises(ValueError, match="no 'factors.roots.1'.*damaged"):
+        import_state(stored["saved"], run.theta)

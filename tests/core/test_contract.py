@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from asdm2core import Config, export_state, freeze, import_state
+from asdm2core import Config, export_state, freeze, import_state, measures
 from tests.support import Bowl, Regression, Run, assert_same, each_config, each_dtype, each_preset
 
 SHAPES = [(4, 3), (3,), (), (2, 3, 2), (0, 2)]
@@ -59,14 +59,15 @@ def test_it_trains(config, dtype):
 
 
 @each_config
-def test_info_says_when_more_than_one_gradient_was_needed(config):
+def test_only_the_presets_need_more_than_one_gradient(config):
     problem, points = Regression(), []
     run = Run.start(problem.start, config)
     for t in range(40):
         points.clear()
         after = run.step(lambda w, t=t: points.append(w) or problem.grad(t)(w))
         assert points[0] is run.theta
-        assert after.info.measured == (len(points) > 1)
+        assert after.info.measured
+        assert measures(run.state, config) == (len(points) > 1) == (config != Config())
         run = after
 
 

@@ -1,12 +1,10 @@
 """What `Config()` costs, and what its options do."""
 
-from itertools import pairwise
-
 import numpy as np
 import pytest
 
-from asdm2core import Config, _targets, export_state, init
-from tests.support import Bowl, Regression, Run
+from asdm2core import Config, export_state, init, step
+from tests.support import Bowl, Regression, Run, each
 
 from .classifier import Classifier
 
@@ -16,23 +14,69 @@ def floats_in_state(shapes, config):
     return sum(np.size(x) for x in export_state(state, config)["state"].values())
 
 
-def test_few_steps_evaluate_twice_and_none_needs_a_product():
-    problem, calls = Regression(), []
+def test_a_finished_gradient_is_all_that_a_step_needs():
+    problem = Regression()
     run = Run.start(problem.start, Config())
-    for t in range(1000):
-        before = len(calls)
-        run = run.step(lambda w, t=t: calls.append(t) or problem.grad(t)(w), hvp=pytest.fail)
-        assert len(calls) - before == 1 + run.info.measured
-    assert len(calls) < 1120
+    theta, state = run.theta, run.state
+    for t in range(30):
+        theta, state, _ = step(theta, state, Config(), gradient=problem.grad(t)(theta))
+    np.testing.assert_array_equal(theta, run.train(problem, 30, hvp=pytest.fail).theta)
 
 
 @pytest.mark.parametrize(
-    "shape", [(128, 128), (50257, 64), (16, 4096), (1009, 1013), (64, 32, 3, 3)]
+    "setting", [{"nesterov": True}, {"delta": 0.1}, {"t0": 3}, {"normalizer": "none"}], ids=str
 )
-def test_memory_is_bounded_for_any_shape(shape):
+def test_a_setting_that_the_default_would_ignore_is_refused(setting):
+    with pytest.raises(ValueError, match=f"{next(iter(setting))}.* is for the paper's tuner"):
+        Config(**setting)
+    assert Config.paper("n", **setting)
+
+
+@pytest.mark.parametrize(
+    ("shape", "most"),
+    [((1024, 1024), 3.26), ((256, 256), 4.01), ((50257, 64), 3.01), ((1009, 1013), 3.3)],
+)
+def test_memory_is_bounded(shape, most):
     size = np.prod(shape)
     assert floats_in_state([shape], Config(normalizer="diagonal")) < 3.01 * size
-    assert floats_in_state([shape], Config()) < 8.1 * size
+    assert floats_in_state([shape], Config()) < most * size
+
+
+@pytest.mark.parametrize("width", [67, 101, 134, 8192])
+def test_every_width_is_whitened(width):
+    rows, columns = init(np.zeros((width, 600), "float32"), Config()).factors.roots
+    assert rows.shape[0] * rows.shape[1] >= width
+    assert min(rows.shape[1], columns.shape[1]) >= 32
+
+
+def test_entries_without_a_gradient_stay_as_they_are():
+    problem, mask = Bowl([(6, 6)]), np.tri(6)
+    run = Run.start(problem.start, Config())
+    for t in range(200):
+        run = run.step(lambda theta, t=t: [mask * problem.grad(t)(theta)[0]])
+    np.testing.assert_array_equal(run.theta[0][mask == 0], problem.start[0][mask == 0])
+    np.testing.assert_allclose(run.theta[0][mask == 1], 1, atol=0.1)
+
+
+DRAWS = {
+    "normal": (lambda rng, n: rng.standard_normal(n), True),
+    "uniform": (lambda rng, n: rng.uniform(-1, 1, n), True),
+    "orthogonal": (lambda rng, n: np.linalg.qr(rng.standard_normal(n))[0], True),
+    "zero": (lambda rng, n: np.zeros(n), True),
+    "rows of unequal size": (lambda rng, n: rng.normal(0, rng.uniform(1, 2, (n[0], 1)), n), False),
+    "off center": (lambda rng, n: rng.normal(0.1, 1, n), False),
+}
+
+
+@each("draw", DRAWS)
+def test_fresh_weights_are_told_from_trained_ones_at_the_first_step(draw):
+    """`init` sees other weights, as when pretrained ones are loaded after it."""
+    rng, (make, fresh) = np.random.default_rng(0), draw
+    theta = [make(rng, (200, 100)), np.ones(100), rng.standard_normal((100, 3))]
+    state = init([rng.standard_normal(x.shape) for x in theta], Config())
+    _, state, _ = step(theta, state, Config(), gradient=[np.ones_like(x) for x in theta])
+    assert state.tuner.table[:, 0].tolist() == [fresh, fresh, True]
+    np.testing.assert_array_equal(state.tuner.start[0], theta[0])
 
 
 def test_whitening_beats_the_diagonal_on_correlated_inputs():
@@ -66,40 +110,19 @@ def test_a_multiplier_of_zero_holds_its_array_still():
     np.testing.assert_array_equal(run.answer[1], problem.start[1])
 
 
-def far_and_near(steps, multiplier=1.0, **settings):
-    """Two arrays under equal noise: one has a long way to go, and the other none."""
-    rng, run = np.random.default_rng(0), Run.start([np.zeros(30), np.zeros(30)], Config(**settings))
-    for noise in rng.standard_normal((steps, 2, 30)):
-        run = run.step(
-            lambda theta, noise=noise: [(theta[0] - 1e3) / 1e3 + noise[0], theta[1] + noise[1]],
-            multiplier=multiplier,
-        )
-    return run
-
-
-def test_a_tensor_that_drifts_gets_more_of_the_rate():
-    balanced, plain = far_and_near(500), far_and_near(500, balance=0.0)
-    assert balanced.state.shares[0] > 10 * balanced.state.shares[1]
-    assert balanced.answer[0].mean() > 900
-    assert balanced.theta[1].std() < 0.5 * plain.theta[1].std()
-    np.testing.assert_array_equal(plain.state.shares, 1)
-
-
-def test_a_tensor_does_not_win_back_what_its_multiplier_took():
-    assert far_and_near(500, multiplier=[0.1, 1.0]).state.shares[0] < 1.3
-
-
 def test_the_cap_holds_for_each_tensor():
-    run = far_and_near(300, max_step_size=1e-2)
-    assert 0.99e-2 < run.info.step_size * run.state.shares.max() <= 1e-2
+    problem = Bowl([(30, 2), (4,)])
+    run = Run.start(problem.start, Config(max_step_size=1e-3)).train(problem, 100)
+    assert 0.99e-3 < run.info.step_size * run.state.shares.max() <= 1e-3
 
 
-def test_weight_decay_shrinks_what_has_no_gradient():
+@pytest.mark.parametrize("cap", [None, 1e-4])
+def test_weight_decay_acts_as_under_adamw_at_a_usual_rate(cap):
     problem = Regression()
-    run = Run.start([problem.start, np.ones(2)], Config(weight_decay=0.1, trend=0.0))
+    run = Run.start([problem.start, np.ones(2)], Config(weight_decay=0.1, max_step_size=cap))
     for t in range(500):
         run = run.step(lambda theta, t=t: [problem.grad(t)(theta[0]), np.zeros(2)])
-    as_adamw = -0.1 * sum(info.rate for info in run.infos)
+    as_adamw = -0.1 * sum(min(info.rate, 1e-3 / 0.3) for info in run.infos)
     np.testing.assert_allclose(np.log(run.theta[1]), as_adamw, rtol=0.15)
 
 
@@ -107,48 +130,3 @@ def test_the_cap_holds_and_is_reached():
     problem = Regression("float32")
     run = Run.start(problem.start, Config(max_step_size=1e-4)).train(problem, 300)
     assert 0.99e-4 < max(info.step_size for info in run.infos) <= 1e-4
-
-
-def test_only_measuring_steps_change_the_settings():
-    problem = Regression()
-    infos = Run.start(problem.start, Config()).train(problem, 300).infos
-    changed = [a[:4] != b[:4] for a, b in pairwise(infos)]
-    assert changed == [info.measured for info in infos[1:]]
-
-
-def rate_on_noisy_labels():
-    """The late rate of a logistic regression that cannot fit its data."""
-    rng = np.random.default_rng(0)
-    x = rng.standard_normal((4096, 20))
-    y = np.eye(8)[(x @ rng.standard_normal((20, 8)) / 2 + rng.gumbel(size=(4096, 8))).argmax(1)]
-
-    def gradient(w, rows):
-        p = np.exp(x[rows] @ w)
-        return x[rows].T @ (p / p.sum(1, keepdims=True) - y[rows]) / len(rows)
-
-    run = Run.start(np.zeros((20, 8)), Config())
-    for rows in rng.integers(4096, size=(1000, 32)):
-        run = run.step(lambda w, rows=rows: gradient(w, rows))
-    return run.info.rate, np.linalg.norm(gradient(run.answer, np.arange(4096)))
-
-
-def test_an_overgrown_average_lowers_the_rate_and_ends_nearer_the_optimum(monkeypatch):
-    rate, slope = rate_on_noisy_labels()
-    monkeypatch.setattr(_targets, "OVERGROWTH", 0.0)
-    blind_rate, blind_slope = rate_on_noisy_labels()
-    assert rate < 0.7 * blind_rate
-    assert slope < 0.95 * blind_slope
-
-
-def test_a_narrow_valley_without_noise_gets_more_momentum(monkeypatch):
-    def loss_after_a_run():
-        turn = np.linalg.qr(np.random.default_rng(0).standard_normal((20, 20)))[0]
-        hessian = turn * np.logspace(-4, 0, 20) @ turn.T
-        run = Run.start(np.ones(20), Config())
-        for _ in range(600):
-            run = run.step(lambda w: hessian @ w)
-        return run.answer @ hessian @ run.answer
-
-    loss = loss_after_a_run()
-    monkeypatch.setattr(_targets, "OSCILLATION", 0.0)
-    assert loss < 0.5 * loss_after_a_run()

@@ -39,13 +39,13 @@ def test_bad_gradient_is_skipped_at_every_kind_of_step(config, dtype, poison):
         assert_skipped(run, run.step(poisoned(problem.grad(t), poison)))
 
 
-@each_config
+@each_preset
 @each_dtype
 @each_poison
 @pytest.mark.parametrize("steps", [3, 25])
 def test_bad_gradient_at_the_average_is_skipped(config, dtype, poison, steps):
     problem = Regression(dtype)
-    run = Run.start(problem.start, config).train(problem, steps).until_measuring(problem)
+    run = Run.start(problem.start, config).train(problem, steps)
     assert_skipped(run, run.step(problem.grad(0), grad_bar=poisoned(problem.grad(0), poison)))
 
 

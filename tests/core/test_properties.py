@@ -29,12 +29,17 @@ extras = st.fixed_dictionaries(
 scales = st.one_of(st.integers(-36, 36).map(lambda n: 10.0**n), st.sampled_from([0, math.nan]))
 
 
+def with_extras(config, extras):
+    nesterov = extras.get("nesterov", False) and config.tuner == "hypergradient"
+    return replace(config, **extras | {"nesterov": nesterov})
+
+
 @each_config
 @seeded
 @given(shapes, dtypes, extras, st.lists(st.tuples(scales, st.integers(1, 6)), max_size=6))
 def test_any_sequence_of_scales_leaves_a_finite_state(config, shapes, dtype, extras, phases):
     problem = Bowl(shapes, dtype)
-    run = Run.start(problem.start, replace(config, **extras))
+    run = Run.start(problem.start, with_extras(config, extras))
     for scale, steps in [*phases, (1.0, 2)]:
         with np.errstate(all="ignore"):
             run = run.train(problem, steps, scale)
@@ -60,7 +65,7 @@ def test_the_scale_of_the_loss_does_not_matter(config, shapes, dtype, exponent):
 @given(several, extras, st.integers(1, 3))
 def test_packing_changes_nothing(config, shapes, extras, repeats):
     shapes = [shape for shape in shapes[:2] for _ in range(repeats)] + shapes[2:]
-    problem, config = Bowl(shapes), replace(config, **extras)
+    problem, config = Bowl(shapes), with_extras(config, extras)
     layout = tuple(filter(None, (tuple(shapes[:-1]), tuple(shapes[-1:]))))
     theta, backend = pack(problem.start, layout), Backend(layout=layout)
     packed = Run(theta, init(theta, config, backend=backend), config)
@@ -80,6 +85,6 @@ def test_packing_changes_nothing(config, shapes, extras, repeats):
 @given(shapes, dtypes, extras, st.integers(0, 12), st.integers(-20, 20))
 def test_a_resume_is_exact(config, shapes, dtype, extras, steps, exponent):
     problem, scale = Bowl(shapes, dtype), 10.0**exponent
-    run = Run.start(problem.start, replace(config, **extras)).train(problem, steps, scale)
+    run = Run.start(problem.start, with_extras(config, extras)).train(problem, steps, scale)
     resumed = Run(run.theta, *import_state(export_state(run.state, run.config), run.theta))
     assert_same(resumed.train(problem, 3, scale).entries(), run.train(problem, 3, scale).entries())

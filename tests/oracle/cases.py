@@ -43,28 +43,50 @@ paper = Config.paper
 EAGER = {"delta": 0.05, "rho": 0.99, "t0": 5}
 EXTRAS = {"nesterov": True, "weight_decay": 0.05, "clip_norm": 0.8, **EAGER}
 NAN = float("nan")
-# The first readings subtract nearly equal gradients. On some seeds a run grows that rounding, in
-# float32, up to the tolerance.
 default_network = partial(problem, Config(), "network", MATRICES, seed=1)
+
+
+def pretrained(case):
+    """The first matrix gets heavy tails, as training would give it."""
+    first = np.array(case["theta"][0])
+    return case | {"theta": [np.round(2 * first**5, 3).tolist(), *case["theta"][1:]]}
+
+
+def with_unused_input(case):
+    """A row of the first matrix has a gradient only in one batch of four."""
+    return case | {"x": [[row[0] * (i < 8), *row[1:]] for i, row in enumerate(case["x"])]}
+
+
+def noiseless(case):
+    """Each batch is the whole of a problem with an exact solution, far from a start off center."""
+    x, shape = np.array(case["x"][:8]), np.shape(case["theta"][0])
+    theta = [(1 + 0.1 * np.array(case["theta"][0])).round(3).tolist()]
+    return case | {
+        "x": x.tolist(),
+        "y": (x @ np.full(shape, 0.7)).round(3).tolist(),
+        "theta": theta,
+    }
+
 
 CASES = {
     "default_plain": default_network(steps=60),
     "default_blocks": problem(
-        Config(block=2, nesterov=True, weight_decay=0.05, clip_norm=0.8, max_step_size=0.02),
-        "network",
-        FOLDED,
+        Config(block=2, weight_decay=0.05, clip_norm=0.8, max_step_size=0.005), "network", FOLDED
     ),
+    "default_odd_widths": with_unused_input(
+        problem(Config(block=5), "network", [(11, 7), (7,), (7, 3), (3,)], steps=50)
+    ),
+    "default_fine_tune": pretrained(
+        problem(Config(), "network", [(11, 7), (7,), (7, 3), (3,)], steps=90)
+    ),
+    "default_full_batch": noiseless(problem(Config(), "square", [(4, 5)], steps=45)),
     "default_diagonal": problem(Config(normalizer="diagonal"), "square", [(3, 2)], steps=60),
-    "default_long": problem(Config(), "square", [(4, 2)], steps=240),
+    "default_long": problem(Config(max_step_size=3e-4), "square", [(3, 2)], steps=1300, start=2.0),
     "default_bad_batches": default_network(
         scales={1: 0, 2: 1e-25, 8: NAN, 9: 1e-25, 15: 1e-21, 16: 1e-25, 22: 1e-5, 23: 1e-25},
     ),
     "default_restart": default_network(scales={1: 1e5, 2: 1}, steps=20, seed=2),
     "default_burst": default_network(scales={50: 1e15, 56: 1}, steps=110),
-    "default_fading": problem(Config(tracking=0.9), "square", [(4,)], scales={18: 1e-6}),
-    "default_revival": problem(
-        Config(tracking=0.9), "square", [(4,)], scales={18: 1e-7, 43: 1}, steps=80
-    ),
     "default_late_start": problem(Config(), "square", [(4,)], scales={1: 0, 21: 1}, steps=60),
     "default_loss_grows": problem(Config(), "square", [(4,)], scales={30: 10}, steps=80),
     "default_loss_shrinks": problem(Config(), "square", [(4,)], scales={18: 0.01}, steps=80),

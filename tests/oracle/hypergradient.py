@@ -19,15 +19,22 @@ class Hypergradient:
         self.started = 0  # steps of start-up that had a gradient
         self.first_start_up = True
 
-    def measures(self):
+    def may_restart(self):
         return True
+
+    def move(self, now):
+        run = self.run
+        self.adjust(now)
+        push = -run.beta * now.d
+        run.m = run.lam * run.m + push  # (2)
+        return run.lam * run.m + push if run.config.nesterov else run.m
 
     def adjust(self, now):
         run, config, events = self.run, self.run.config, self.run.events
         delta, a = config.delta, self.a
 
         # Lines 5-7.
-        r = run.s(now.raw_bar / now.unit)
+        r = run.s(now.gradient(run.theta_bar) / now.unit)
         self.q = {x: r @ (self.c[x] + self.b[x]) for x in a}
         self.q["mu"] = r @ self.u
 
@@ -102,7 +109,7 @@ class Hypergradient:
         else:
             beta = 0.5 / (n / (n + 1) * 0.5 / run.beta + k / (n + 1))
         run.events["start-up bound"] += beta > limit
-        return min(beta, limit)
+        return min(beta, limit, 0.5 / now.decay if now.decay else inf)
 
     def normalized(self, x):
         if self.mean[x] == 0:
@@ -110,9 +117,6 @@ class Hypergradient:
         ratio = self.q[x] / sqrt(self.mean[x])
         self.run.events["q clipped"] += abs(ratio) > 10
         return max(-10.0, min(10.0, ratio))
-
-    def extra_move(self, now):
-        return 0.0
 
     def carry(self, now):
         """Lines 33-46."""

@@ -34,51 +34,54 @@ class Matrix(Diagonal):
         super().__init__(run)
         self.run, self.seen, self.blocks = run, 0, []
         for indices in run.split(np.arange(run.theta.size)):
-            if indices.ndim < 2:
+            matrix = as_matrix(indices)
+            if indices.ndim < 2 or max(matrix.shape) >= max(1000, 16 * min(matrix.shape) + 1):
                 continue
-            forms = [
-                indices.reshape(np.prod(indices.shape[:i]), -1) for i in range(1, indices.ndim)
-            ]
-            matrix = max(forms, key=lambda form: min(form.shape))
-            for side in matrix, matrix.T:
+            for axis, side in enumerate((matrix, matrix.T)):
                 size = block_size(*side.shape, run.config.block)
-                run.events["side in blocks"] += 0 < size < len(side)
-                for rows in np.split(side, len(side) // size) if size else []:
-                    self.blocks.append(SimpleNamespace(rows=rows, mean=0.0, root=np.eye(size)))
+                run.events["side in blocks"] += 1 < size < len(side)
+                run.events["block padded"] += len(side) % size > 0
+                for start in range(0, len(side), size) if size > 1 else []:
+                    rows = side[start : start + size]
+                    block = SimpleNamespace(axis=axis, size=size, rows=rows, mean=0.0)
+                    block.root = np.eye(len(rows))
+                    self.blocks.append(block)
 
     def update(self, g, w):
-        n = self.run.calls
-        refresh = n % (5 if n <= 10 else 10 if n <= 40 else 27 if n <= 200 else 102) == 0
-        observe = n % (1 if n <= 20 else 3 if n <= 200 else 12) == 0
-        assert n <= 1020, "later periods are not written out here"
-        if observe or refresh or self.run.tuner.measures():
+        refresh = self.run.due("refresh")
+        if refresh or self.run.due("observe"):
             keep = min(self.seen / (self.seen + 1), 0.96)
             self.seen += 1
+            across = [self.whiten(g, axes=[1 - axis]) for axis in (0, 1)]
             for block in self.blocks:
-                block.mean = keep * block.mean + (1 - keep) * g[block.rows] @ g[block.rows].T
+                rows = across[block.axis][block.rows]
+                block.mean = keep * block.mean + (1 - keep) * rows @ rows.T
         for block in self.blocks if refresh else []:
             values, vectors = np.linalg.eigh(block.mean)
-            values /= values.mean()
-            gains = (values + 5e-4 + 20 / self.seen**2) ** -0.5
-            gains /= np.sqrt(np.mean(gains * gains * values))
-            block.root = vectors * gains @ vectors.T
-        super().update(self.whiten(g), w)
+            if values.sum() > 0:
+                values *= block.size / values.sum()  # padding adds eigenvalues of 0
+                gains = (values + 5e-4 + 20 / self.seen**2) ** -0.5
+                gains /= np.sqrt(np.sum(gains * gains * values) / block.size)
+                block.root = vectors * gains @ vectors.T
+        super().update(self.whiten(g) * ((g != 0) | (self.run.config.tuner != "slope")), w)
 
-    def whiten(self, v):
+    def whiten(self, v, axes=(0, 1)):
         v = v.copy()
         for block in self.blocks:
-            v[block.rows] = block.root @ v[block.rows]
+            if block.axis in axes:
+                v[block.rows] = block.root @ v[block.rows]
         return v
 
     def __call__(self, v):
         return super().__call__(self.whiten(v))
 
 
+def as_matrix(x):
+    forms = [x.reshape(np.prod(x.shape[:i]), -1) for i in range(1, x.ndim)]
+    return max(forms, key=lambda form: min(form.shape), default=x.reshape(1, -1))
+
+
 def block_size(side, other, widest):
-    if side >= 1000 and side > 16 * other:
-        return 0
-    widest = min(widest, max(2 * other, 32))
-    if side <= widest:
-        return side if side > 1 else 0
-    sizes = [b for b in range(min(8, widest), widest + 1) if side % b == 0 and side <= 64 * b]
-    return max(sizes, default=0)
+    widest = min(widest, max(2 * other, 32), side)
+    sizes = [b for b in range(1, widest + 1) if side % b == 0 and 2 * b >= widest]
+    return max(sizes, default=-(-side // -(-side // widest)))

@@ -6,16 +6,20 @@ from types import SimpleNamespace
 import numpy as np
 from numpy.linalg import norm
 
-from .gap import Gap
 from .hypergradient import Hypergradient
 from .normalizers import Bare, Diagonal, Matrix
+from .slope import Slope
 
 # A normalizer is made from the run. It has `update(g, w)`, and is called to apply s to a vector.
 NORMALIZERS = {"none": Bare, "diagonal": Diagonal, "matrix": Matrix}
-# A tuner is made from the run. `measures()` says whether this call measures, `adjust(now)` sets
-# the run's beta, lam, gamma and mu before the move, `extra_move(now)` adds to the move, and
-# `carry(now)` follows the move.
-TUNERS = {"hypergradient": Hypergradient, "gap": Gap}
+# A tuner is made from the run. `may_restart()` says whether this call may choose a new unit,
+# `move(now)` sets the run's beta, lam, gamma and mu and gives the move, and `carry(now)` follows it.
+TUNERS = {"hypergradient": Hypergradient, "slope": Slope}
+# The period of each kind of work, up to which call.
+PERIODS = {
+    "observe": {20: 1, 200: 3, 1020: 12, np.inf: 17},
+    "refresh": {10: 5, 40: 10, 200: 27, 1020: 102, np.inf: 255},
+}
 
 
 class Run:
@@ -28,7 +32,6 @@ class Run:
         self.theta_bar = self.theta.copy()
         self.m = np.zeros_like(self.theta)
         self.beta, self.lam, self.gamma, self.mu = 0.0, 0.5, 1.0, 0.99
-        self.shares = np.ones(len(theta))
         self.calls = 0  # skipped steps too
         self.t = 0  # steps taken since the start or the last restart
         self.unit, self.peak, self.outliers = 1.0, 0.0, 0
@@ -43,16 +46,18 @@ class Run:
             x.reshape(shape) for x, shape in zip(np.split(vector, edges), self.shapes, strict=True)
         ]
 
+    def due(self, work):
+        period = next(period for last, period in PERIODS[work].items() if self.calls <= last)
+        return self.calls % period == 0
+
     def step(self, gradient, product=None):
         """One step with `gradient(theta)` and `product(theta, v)`, or differences without it."""
         config = self.config
         self.calls += 1
-        measured = self.tuner.measures()
         raw = gradient(self.theta)
-        unit_before, mean_square_before = self.unit, self.s.mean_square
-        verdict = self.admit(raw, measured)
+        verdict = self.admit(raw, self.tuner.may_restart())
         if verdict != "step":
-            return self.info(np.zeros_like(raw), measured, skipped=verdict == "skip")
+            return self.info(np.zeros_like(raw), skipped=verdict == "skip")
         self.t += 1
 
         def hessian_times(v):
@@ -71,20 +76,22 @@ class Run:
             clip = config.clip_norm / norm(raw)
         w = config.rho * (1 - config.rho ** (self.t - 1)) / (1 - config.rho**self.t)  # (26)
         factor = 1.0
-        if config.tracking and config.tuner == "gap":
+        if config.tracking and config.tuner == "slope":
             factor = ((1 + g @ g) / 2) ** -0.3
         if config.clip_norm is not None and raw.any():
             factor = min(factor, config.clip_norm / norm(raw))
         self.s.update(factor * g, w)
         sg = self.s(factor * g)
+        if config.tuner == "slope":
+            self.events["entry without a gradient"] += bool(sg[g == 0].any())
+            sg = sg * (g != 0)
         decay = config.weight_decay / self.beta_unit()
         now = SimpleNamespace(
             g=g,
             raw=raw,
-            raw_bar=gradient(self.theta_bar) if measured else None,
+            gradient=gradient,
+            factor=factor,
             unit=unit,
-            unit_before=unit_before,
-            mean_square_before=mean_square_before,
             hessian_times=hessian_times,
             clip=clip,
             w=w,
@@ -94,19 +101,11 @@ class Run:
             m_before=self.m,
             phi_before=self.theta - self.theta_bar,
         )
-        self.tuner.adjust(now)
-
+        move = self.tuner.move(now)
         self.theta_bar = self.mu * self.theta_bar + (1 - self.mu) * self.theta  # (8)
-        shares = np.repeat(self.shares, [x.size for x in self.split(sg)])
-        push = -self.beta * (shares * sg + decay * self.theta)
-        self.theta = self.theta + self.tuner.extra_move(now)
-        self.m = self.lam * self.m + push  # (2)
-        if config.nesterov:
-            self.theta = self.theta + self.lam * self.m + push
-        else:
-            self.theta = self.theta + self.m
+        self.theta = self.theta + move
         self.tuner.carry(now)
-        return self.info(g, measured, skipped=False)
+        return self.info(g, skipped=False)
 
     def admit(self, g, may_restart):
         """Choose the gradient's unit, and say whether to "step", "wait" or "skip"."""
@@ -158,7 +157,7 @@ class Run:
         """Without a normalizer, s g is in the gradient's unit, and β is held times that."""
         return self.unit if self.config.normalizer == "none" else 1.0
 
-    def info(self, g, measured, skipped):
+    def info(self, g, skipped):
         rate = self.beta / (1 - self.lam)
         if self.config.normalizer == "none":
             rate *= np.sqrt(np.mean(g * g))
@@ -168,6 +167,6 @@ class Run:
             discount=self.gamma,
             averaging=self.mu,
             rate=rate,
-            measured=measured,
+            measured=True,
             skipped=skipped,
         )

@@ -1,6 +1,7 @@
 """The kit passes a vendored copy of the core, and catches faults planted in one."""
 
 import importlib
+import re
 import shutil
 import sys
 from functools import partial
@@ -53,21 +54,46 @@ def test_a_copy_under_another_name_passes_and_trains(vendor):
     np.testing.assert_allclose(core.averaged(theta, state), 1, atol=0.05)
 
 
+PAPER, SLOPE = "tuners/hypergradient.py", "tuners/slope.py"
 FAULTS = {
-    "γ dropped from a": ("_hypergradient.py", "gamma * a + move", "a + move"),
-    "γ dropped from b": ("_hypergradient.py", "(lam * gamma) * b", "lam * b"),
-    "γ dropped from c": ("_hypergradient.py", "(gamma * mu) * c", "mu * c"),
-    "a updated before b": ("_hypergradient.py", "nesterov else new_b", "nesterov else b"),
-    "m updated before b": ("_hypergradient.py", "h_lambda, state.m, m)", "h_lambda, m, m)"),
-    "q not clipped": ("_hypergradient.py", "NORMALIZED_Q = 10.0", "NORMALIZED_Q = 1e30"),
+    "γ dropped from a": (PAPER, "gamma * a + move", "a + move"),
+    "γ dropped from b": (PAPER, "(lam * gamma) * b", "lam * b"),
+    "γ dropped from c": (PAPER, "(gamma * mu) * c", "mu * c"),
+    "a updated before b": (PAPER, "nesterov else new_b", "nesterov else b"),
+    "m updated before b": (PAPER, "h_lambda, state.m, m)", "h_lambda, m, m)"),
+    "q not clipped": (PAPER, "NORMALIZED_Q = 10.0", "NORMALIZED_Q = 1e30"),
+    "slopes not pooled": (SLOPE, "pooled(whole)", "whole"),
+    "the start forgotten": (SLOPE, "g * (x - origin)", "g * x"),
+    "tails ignored": (SLOPE, "centered & light", "centered"),
+    "center ignored": (SLOPE, "centered & light", "light"),
+    "no drift": (SLOPE, "PACE / YOUTH * drift", "0 * drift"),
+    "idle tensors age": (SLOPE, "(multiplier * power > 0) & ", ""),
+    "no momentum": ("_step.py", "(held * lam * (1 - mu)) * phi - push", "-push"),
+    "no mask": ("_normalizer.py", "raw != 0", "raw == raw"),
+    "rows observed raw": ("_whitening.py", "_right(xp, padded, right, run)", "padded"),
+    "columns observed raw": ("_whitening.py", "_left(xp, left, padded, run)", "padded"),
+    "late roots": ("_schedule.py", "every=255", "every=256"),
+    "late observations": ("_schedule.py", "every=17", "every=18"),
+}
+# Each constant of the default is also planted a tenth too low.
+FAULTS |= {
+    name: (file, f"\n{name} = ", f"\n{name} = 0.9 * ")
+    for file in (SLOPE, "_whitening.py", "_normalizer.py")
+    for name in re.findall(
+        r"^([A-Z][A-Z_]+) = ", (ROOT / "asdm2core" / file).read_text("utf-8"), re.M
+    )
 }
 
 
 @each_dtype
 @each("fault", FAULTS)
 def test_a_planted_fault_is_caught(vendor, fault, dtype):
+    traces = [
+        x for x in parity.golden_traces() if x.name.startswith("default") != (fault[0] == PAPER)
+    ]
+    traces.sort(key=lambda trace: trace.problem["steps"] > 100)
     with pytest.raises(parity.Mismatch, match=r"First divergence at \w+ in float\d\d, step \d+, "):
-        parity.check(partial(replay, vendor(*fault)), dtypes=[dtype])
+        parity.check(partial(replay, vendor(*fault)), dtypes=[dtype], traces=traces)
 
 
 @each_dtype

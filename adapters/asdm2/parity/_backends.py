@@ -41,6 +41,17 @@ def replay_arrays(optimizer: Any, xp: Any, convert: Callable[[Any], Any], case: 
         yield opt.step(**by_hand(case, xp, [convert(x) for x in batch])), opt.params
 
 
+def _replay_core(xp: Any, convert: Callable[[Any], Any], case: Case) -> Steps:
+    theta, config = [convert(x) for x in case.theta], Config(**case.config)
+    state = asdm2core.init(theta, config)
+    for batch in case.batches:
+        loss = by_hand(case, xp, [convert(x) for x in batch])
+        # NumPy does array-api-strict's arithmetic, and the core has no way to quiet it there.
+        with np.errstate(all="ignore"):
+            theta, state, info = asdm2core.step(theta, state, config, **loss)
+        yield info, asdm2core.averaged(theta, state)
+
+
 def _numpy() -> list[Target]:
     from asdm2.numpy import ASDM2
 
@@ -64,14 +75,8 @@ def _strict() -> list[Target]:
     import array_api_strict as xp
 
     def replay(device: Any, case: Case) -> Steps:
-        theta, config = [xp.asarray(x, device=device) for x in case.theta], Config(**case.config)
-        state = asdm2core.init(theta, config)
-        for batch in case.batches:
-            loss = by_hand(case, xp, [xp.asarray(x, device=device) for x in batch])
-            # NumPy does the arithmetic, and this namespace gives the core no way to quiet it.
-            with np.errstate(all="ignore"):
-                theta, state, info = asdm2core.step(theta, state, config, **loss)
-            yield info, [x.to_device(xp.Device()) for x in asdm2core.averaged(theta, state)]
+        for info, theta_bar in _replay_core(xp, partial(xp.asarray, device=device), case):
+            yield info, [x.to_device(xp.Device()) for x in theta_bar]
 
     # An array made without θ's device lands on the default one, and the two refuse to mix.
     return [Target("device1", partial(replay, xp.Device("device1")))]
@@ -88,10 +93,13 @@ def _torch() -> list[Target]:
         for batch in case.batches:
             tensors = [torch.tensor(x, device=device) for x in batch]
             opt.step(partial(case.model.loss, torch, theta, tensors))
-            yield opt.info, theta
+            with opt.averaged():
+                yield opt.info, theta
 
     devices = ["cpu", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))]
     targets = [Target(device, partial(replay, device)) for device in devices]
+    # On a CPU the adapter hands small models to NumPy. This runs PyTorch's own kernels.
+    targets.append(Target("cpu:core", partial(_replay_core, torch, torch.tensor)))
     if torch.backends.mps.is_available():
         targets.append(Target("mps", partial(replay, "mps"), ("float32",)))
     return targets

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 from ._compat import Array, Layout, Namespace, Shape, Vector, array_namespace, device
 from ._scalars import choose
-from ._tensors import Sizes, repeat, sizes_in, stacks, sum_each
+from ._tensors import Sizes, repeat, sizes_in, sum_each
 
 
 def _unchanged[T](value: T) -> T:
@@ -32,7 +32,7 @@ def _add(scalars: Vector) -> Array:
 
 def _filled(xp: Namespace, numbers: tuple[float, ...], on: dict[str, Any]) -> Array:
     """Made on the device, since a copy from the host would wait for it."""
-    return xp.concat([xp.full((count,), number, **on) for count, number in stacks(numbers)])
+    return xp.concat([xp.full((len(list(run)),), x, **on) for x, run in groupby(numbers)])
 
 
 def _split(stack: Array, counts: Sequence[int]) -> Vector:

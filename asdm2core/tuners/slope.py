@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from .._backend import Backend
 from .._blocks import as_matrix
-from .._compat import Array, Namespace, Vector, device
+from .._compat import Array, Namespace, Vector
 from .._config import Config
 from .._gauge import Admitted
 from .._normalizer import Drive, Normalized
@@ -68,9 +68,9 @@ class Adjusted(NamedTuple):
 def first(theta: Vector, dtype: Any, backend: Backend) -> Slopes:
     """The tuner before the first step."""
     xp = backend.xp
-    zero = xp.zeros((len(backend.sizes()),), dtype=dtype, device=device(theta[0]))
-    start = tuple(xp.zeros_like(x, dtype=dtype) + x for x in cast(xp, theta, dtype))
-    return Slopes(start, _table(xp, zero, zero, zero + math.log(FIRST)))
+    start = tuple(xp.zeros_like(x) + x for x in cast(xp, theta, dtype))
+    with backend.quiet():
+        return Slopes(start, _opening(start, backend))
 
 
 def resumed(theta: Vector, rates: Array, age: float, backend: Backend) -> Slopes:
@@ -133,10 +133,11 @@ def adjust(
             lambda: table,
         )
         table = xp.where(begins, opening, table)
-    leaves = zip(admitted.gradient(xp, normalized.clip), sg, theta, start, state.phi, strict=True)
+    leaves = zip(admitted.raw, sg, theta, start, state.phi, strict=True)
     whole, recent, power, squares = backend.by_tensor(
         (g * (x - origin), u * phi, u * u, x * x) for g, u, x, origin, phi in leaves
     )
+    whole = whole * (normalized.clip / admitted.unit)
     multiplier = drive.by_tensor(power, backend)
     old = Row(*(table[:, i] for i in range(len(Row._fields))))
     recent = ratio(xp, 2 * recent, multiplier * last.step_size * state.shares, 0.0)
@@ -165,10 +166,10 @@ def adjust(
         xp, live, (settings, ratio(xp, rates, step_size, 1.0)), (last, state.shares)
     )
 
-    if DECAY:
-        matrix = backend.each(lambda shape: len(shape) > 1, rates)
-        shrink = matrix * multiplier * rates / magnitudes**2 * (DECAY / (2 * (1 - MOMENTUM)))
-        sg = tuple(u + u * u * x for u, x in zip(sg, backend.scaled(theta, shrink), strict=True))
+    # Noise inflates a matrix, and with it the rate. An entry gives back part of what it gains.
+    matrix = backend.each(lambda shape: len(shape) > 1, rates)
+    shrink = matrix * multiplier * rates / magnitudes**2 * (DECAY / (2 * (1 - MOMENTUM)))
+    sg = tuple(u + u * u * x for u, x in zip(sg, backend.scaled(theta, shrink), strict=True))
     tuner = Slopes(start, xp.stack(list(row), axis=1))
     # Adafactor's update clipping: a gradient far above the last ones takes no longer a step.
     clip = at_least(xp, xp.sqrt(ratio(xp, power, count, 0.0)), 1.0)

@@ -1,7 +1,6 @@
 """The optimizer alone: its time beside AdamW's and a plain copy's, and its peak memory."""
 
 import functools
-import itertools
 import statistics
 import time
 import tracemalloc
@@ -21,10 +20,11 @@ from . import gpu
 from .cases import COMPILED, JAX, SETTINGS, TYPICAL, Update
 
 STORED = 4  # Gradients to take turns with: a preset's step reads four different arrays.
-_LATE = 10_000  # By this call the schedule has settled.
+_LATE = 10_012  # The schedule has settled, and the next call updates the covariances.
+_PERIOD = 17
 _SECONDS = 0.5
 _FEWEST, _MOST = 5, 200
-_MOST_COMPILED = 7  # Reaching a measuring step would only cost more compilation.
+_MOST_COMPILED = 7  # Reaching another kind of step would only cost more compilation.
 
 
 class Bench(ABC):
@@ -35,7 +35,9 @@ class Bench(ABC):
     def __init__(self, case: Update, device: str) -> None:
         self.case, self.device = case, device
         # One step of start-up, and not ten, leads to the same later steps.
-        self.config = replace(SETTINGS[case.setting], t0=1)
+        self.config = SETTINGS[case.setting]
+        if self.config.tuner == "hypergradient":
+            self.config = replace(self.config, t0=1)
         self._turn = 0
 
     def draw(self, seed: int) -> list[np.ndarray]:
@@ -96,7 +98,8 @@ def traced_peak(action: Callable[[], None]) -> int:
 def words_moved(config: Config) -> int:
     """Count the numbers that a plain step must read or write for each parameter.
 
-    It reads and writes θ and each vector of the state, and reads each gradient and product.
+    It reads and writes θ and each vector of the state, and reads each gradient and product. The
+    default only reads its start.
     """
     vectors: list[Any] = []
 
@@ -105,27 +108,19 @@ def words_moved(config: Config) -> int:
         return vector
 
     asdm2core.map_state(asdm2core.init(np.zeros(1, "f"), config), note, tuple)
-    return 2 * (1 + len(vectors)) + (4 if config.tuner == "hypergradient" else 1)
-
-
-def _before_measuring(config: Config) -> int:
-    state = asdm2core.init(np.zeros(1, "f"), config)
-    counts = itertools.count(_LATE)
-    return next(n for n in counts if asdm2core.measures(state._replace(calls=n), config))
+    return 2 * (1 + len(vectors)) + (4 if config.tuner == "hypergradient" else 0)
 
 
 def _scratch(bench: Bench) -> int:
-    """Return the most of any step up to one that measures, leaving out those that compile."""
+    """Return the most of any step in a period of the schedule, leaving out those that compile."""
     if bench.case.interface == COMPILED:
         for _ in range(_FEWEST):  # Compiling is much slower under a profiler.
             bench.ours()
-    most = 0
-    while True:
-        compiling, used = bench.compile_seconds, bench.scratch_bytes()
-        if bench.compile_seconds == compiling:
-            most = max(most, used)
-            if bench.info().measured:
-                return most
+    used = []
+    while len(used) < (1 if bench.config.tuner == "hypergradient" else _PERIOD):
+        compiling, now = bench.compile_seconds, bench.scratch_bytes()
+        used += [now] * (bench.compile_seconds == compiling)
+    return max(used)
 
 
 @functools.cache
@@ -148,18 +143,15 @@ def _times(bench: Bench) -> dict[str, float]:
     actions = {"ours": bench.ours, "adamw": bench.adamw, "copy": bench.copy}
     for action in actions.values():
         _seconds(bench, action)
-    always_measures = bench.config.tuner == "hypergradient"
     rounds: list[dict[str, float]] = []
     most = _MOST_COMPILED if bench.case.interface == COMPILED else _MOST
     with gpu.turn(bench.device):
         end = time.perf_counter() + _SECONDS
         while len(rounds) < _FEWEST or (len(rounds) < most and time.perf_counter() < end):
             times = {name: _seconds(bench, action) for name, action in actions.items()}
-            used = bench.info()
-            if used.skipped:
+            if bench.info().skipped:
                 raise RuntimeError("A step was skipped, so its time is not that of a real one.")
-            if always_measures or not used.measured:
-                rounds.append(times)
+            rounds.append(times)
     return {name: statistics.median(times[name] for times in rounds) for name in actions}
 
 
@@ -180,8 +172,7 @@ def _bench(case: Update, device: str) -> Bench:
 def measure(case: Update, device: str, *, profile: bool = True) -> Record:
     """Return seconds a step, memory in bytes and, on a GPU, what a step asks of the device."""
     bench = _bench(case, device)
-    calls = _before_measuring(bench.config)
-    bench.start(calls if case.has_memory else calls + 1)
+    bench.start(_LATE if case.has_memory else _LATE + 1)
     record: Record = {"words": words_moved(bench.config)}
     if case.has_memory:
         record |= {"scratch": _scratch(bench), "state": bench.state_bytes()}

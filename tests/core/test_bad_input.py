@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from asdm2core import Config, averaged, freeze, init, step
-from tests.support import PRESETS, CONFIGS, Run, each_config, each_preset
+from tests.support import CONFIGS, PRESETS, Run, each_config, each_preset
 
 INVALID = {
     "weight_decay": [-0.1, math.inf],

@@ -13,7 +13,7 @@ from .slope import Slope
 # A normalizer is made from the run. It has `update(g, w)`, and is called to apply s to a vector.
 NORMALIZERS = {"none": Bare, "diagonal": Diagonal, "matrix": Matrix}
 # A tuner is made from the run. `may_restart()` says whether this call may choose a new unit,
-# `move(now)` sets the run's beta, lam, gamma and mu and gives the move, and `carry(now)` follows it.
+# `move(now)` sets the run's beta, lam, gamma and mu and gives the move; `carry(now)` follows it.
 TUNERS = {"hypergradient": Hypergradient, "slope": Slope}
 # The period of each kind of work, up to which call.
 PERIODS = {

@@ -13,6 +13,7 @@ from asdm2core import Config, averaged, init, step
 
 CONFIGS = {"default": Config(), "n": Config.paper("n"), "b": Config.paper("b")}
 each_config = pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
+each_preset = pytest.mark.parametrize("config", [CONFIGS["n"], CONFIGS["b"]], ids="nb")
 both_tuners = pytest.mark.parametrize("config", [Config(), CONFIGS["n"]], ids=["default", "n"])
 
 

@@ -21,6 +21,7 @@ from .plain import (
     both_tuners,
     each_config,
     enough_steps,
+    is_preset,
     loss_on,
     mlp,
     snapshot,
@@ -57,10 +58,10 @@ def test_buffers_advance_once_a_step(config, given, device):
 
 @pytest.mark.parametrize(
     ("config", "checks"),
-    [(Config(), (30, 100, 250, 400)), (Config.paper("n"), (30, 100, 150))],
+    [(Config(), (100, 250, 400)), (Config.paper("n"), (30, 100, 150))],
     ids=["default", "n"],
 )
-def test_batch_norm_statistics_fit_the_averaged_weights(config, checks, device):
+def test_batch_norm_statistics_fit_the_weights_that_the_model_holds(config, checks, device):
     images, labels = (torch.tensor(x, device=device) for x in load_digits(return_X_y=True))
     images = images.float().view(-1, 1, 8, 8) / 16
     model = nn.Sequential(
@@ -86,15 +87,16 @@ def test_batch_norm_statistics_fit_the_averaged_weights(config, checks, device):
 def test_batch_norm_that_is_held_still_keeps_its_statistics(still, device):
     model = mlp(nn.BatchNorm1d(8), nn.BatchNorm1d(8, momentum=None), device=device)
     still(model[2])
-    train(model, ASDM2(model), 5)
+    train(model, ASDM2(model, Config.paper("n")), 5)
     assert not model[2].running_mean.any() and (model[2].running_var == 1).all()
     assert model[3].running_mean.isfinite().all() and (model[3].running_var != 1).all()
 
 
-def test_average_false_leaves_theta_and_its_statistics(device):
-    model, steps = stateful(device), enough_steps(Config())
-    plain = Plain(model, Config()).train(steps)
-    optimizer = train(model, ASDM2(model, average=False), steps // 2)
+@both_tuners
+def test_the_default_and_average_false_leave_theta_and_its_statistics(config, device):
+    model, steps = stateful(device), enough_steps(config)
+    plain = Plain(model, config).train(steps)
+    optimizer = train(model, ASDM2(model, config, average=not is_preset(config)), steps // 2)
     with optimizer.averaged():
         pass
     train(model, optimizer, range(steps // 2, steps))
@@ -117,8 +119,8 @@ def test_an_edit_between_steps_moves_theta_with_it(config, average, device):
         plain.theta[0][:2] += 0.25
         train(model, optimizer, [plain.state.calls])
         plain.train(1)
-    with optimizer.averaged():
-        assert_close(model, plain.model, start)
+    optimizer.average = True
+    assert_close(model, plain.model, start)
 
 
 def test_good_weights_loaded_over_ruined_ones_train_on():
@@ -154,7 +156,7 @@ def test_an_error_in_any_call_of_the_closure_changes_nothing(config, error, devi
                 if count:
                     assert_identical(snapshot(model, optimizer), before)
                 assert_identical(model.state_dict(), before[0])
-    assert max(raised) >= 1
+    assert (max(raised) >= 1) == is_preset(config)
     expected = snapshot(undisturbed, train(undisturbed, ASDM2(undisturbed, config), steps))
     assert_identical(snapshot(model, optimizer), expected)
 

@@ -1,6 +1,7 @@
 import copy
 import io
 import pickle
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,11 +12,13 @@ from asdm2.torch import ASDM2
 from .plain import (
     assert_close,
     assert_identical,
+    batch,
     both_tuners,
     each_config,
     enough_steps,
     mlp,
     snapshot,
+    squared_error,
     train,
     weights,
 )
@@ -116,9 +119,9 @@ def trained(model):
             lambda: trained(nn.Sequential(nn.Linear(6, 3), nn.Linear(3, 3), nn.Linear(3, 2))),
             "shape",
         ),
-        (lambda: spoiled(trained(mlp()), "m", None), "damaged"),
+        (lambda: spoiled(trained(mlp()), "phi", None), "damaged"),
         (lambda: spoiled(trained(mlp()), "theta", None), "damaged"),
-        (lambda: spoiled(trained(mlp()), "m", torch.full((8,), torch.nan)), "not finite"),
+        (lambda: spoiled(trained(mlp()), "phi", torch.full((8,), torch.nan)), "not finite"),
     ],
 )
 def test_state_that_does_not_fit_is_refused_and_nothing_changes(make, message):
@@ -137,3 +140,46 @@ def test_state_dict_hooks_see_the_whole():
     optimizer.register_load_state_dict_pre_hook(lambda _, x: seen.append(len(x["state"])))
     optimizer.load_state_dict(optimizer.state_dict())
     assert seen == [6, 6]
+
+
+def test_a_checkpoint_taken_at_the_average_goes_on_from_there():
+    model, other = mlp(), mlp()
+    optimizer, resumed = train(model, ASDM2(model), 40), ASDM2(other)
+    with optimizer.averaged():
+        saved, average = snapshot(model, optimizer), weights(model)
+    other.load_state_dict(saved[0])
+    resumed.load_state_dict(saved[1])
+    with resumed.averaged():
+        assert torch.equal(weights(other), average)
+    assert torch.equal(weights(other), average)
+
+
+def released(name):
+    """A run that format 3's code saved after 300 steps. The file is never regenerated."""
+    saved = torch.load(Path(__file__).with_name("format-3.pt"), weights_only=True)[name]
+    width = len(saved["model"]["0.bias"])
+    model = nn.Sequential(nn.Linear(6, width), nn.Tanh(), nn.Linear(width, 2)).double()
+    optimizer = ASDM2(model)
+    model.load_state_dict(saved["model"])
+    optimizer.load_state_dict(saved["optimizer"])
+    with optimizer.averaged():
+        torch.testing.assert_close(dict(model.state_dict()), dict(saved["averaged"]))
+    return saved, model, optimizer
+
+
+@pytest.mark.parametrize("name", ["default", "iterate"])
+def test_a_released_checkpoint_of_the_default_goes_on_without_a_jump(name):
+    saved, model, optimizer = released(name)
+    torch.testing.assert_close(dict(model.state_dict()), dict(saved["model"]))
+    losses = [squared_error(model, *batch(0, 4096)).item()]
+    for count in range(300, 600):
+        train(model, optimizer, [count])
+        losses.append(squared_error(model, *batch(0, 4096)).item())
+    assert max(losses) < 1.5 * losses[0]
+    assert losses[-1] < losses[0]
+
+
+def test_a_released_checkpoint_of_a_preset_goes_on_as_before():
+    saved, model, optimizer = released("n")
+    train(model, optimizer, range(300, 310))
+    torch.testing.assert_close(dict(model.state_dict()), dict(saved["later"]))

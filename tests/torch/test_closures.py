@@ -1,3 +1,4 @@
+import copy
 import random
 import weakref
 from functools import partial
@@ -18,9 +19,9 @@ from .plain import (
     batch,
     both_tuners,
     each_config,
+    each_preset,
     enough_steps,
     loss_on,
-    measuring,
     mlp,
     snapshot,
     squared_error,
@@ -137,13 +138,15 @@ def test_zero_grad_drops_the_micro_batches_so_far():
     assert_close(model, plain.model, start)
 
 
-def test_a_plain_step_calls_the_closure_once_and_repeats_are_flagged():
-    model, config, calls = mlp(), Config(), []
-    optimizer = train(model, ASDM2(model), 1)
-    for count in range(1, enough_steps(config)):
+@both_tuners
+def test_only_a_preset_calls_the_closure_again_and_repeats_are_flagged(config):
+    model, calls = mlp(), []
+    optimizer = ASDM2(model, config)
+    for _ in range(enough_steps(config)):
         calls.clear()
         optimizer.step(lambda: calls.append(optimizer.repeating) or loss_on(model, 0))
-        assert calls == [False] + [True] * measuring(config, count)
+        assert calls == [False] + [True] * (len(calls) - 1)
+        assert (len(calls) > 1) == (config != Config())
     assert not optimizer.repeating
 
 
@@ -163,7 +166,7 @@ def test_freeze_leaves_one_call_a_step(config):
     assert_close(model, plain.train(20).model, start)
 
 
-@both_tuners
+@each_preset
 def test_every_call_of_a_step_gets_the_same_draws_and_they_advance_once(config, device):
     def draw():
         return (
@@ -197,13 +200,40 @@ def test_parameters_outside_the_optimizer_get_the_batch_once(config):
     torch.testing.assert_close(head.weight.grad, expected)
 
 
-def test_real_gradients_without_a_closure_are_refused_but_zeros_do_nothing(device):
+def test_the_plain_loop_takes_the_same_steps_as_a_closure(device):
+    model = mlp(nn.BatchNorm1d(8), device=device)
+    twin, optimizer = copy.deepcopy(model), ASDM2(model.parameters())
+    assert optimizer.step() is None
+    for count in range(enough_steps(Config())):
+        loss_on(model, count).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    expected = snapshot(twin, train(twin, ASDM2(twin), enough_steps(Config())))
+    assert_identical(snapshot(model, optimizer), expected)
+
+
+@pytest.mark.parametrize("closure", [False, True])
+def test_the_default_keeps_what_a_forward_pass_writes_to_the_weights(closure):
+    table = nn.Embedding(4, 8, max_norm=1.0)
+    table.weight.data *= 10
+    optimizer = ASDM2(table)
+
+    def loss():
+        return with_backward(table(torch.arange(4)).sum())
+
+    if not closure:
+        loss()
+    optimizer.step(loss if closure else None)
+    assert table.weight.norm(dim=1).max() < 1.1
+
+
+def test_a_preset_refuses_real_gradients_without_a_closure_but_zeros_do_nothing(device):
     model = mlp(device=device)
-    optimizer = train(model, ASDM2(model), 2)
+    optimizer = train(model, ASDM2(model, Config.paper("n")), 2)
     before = snapshot(model, optimizer)
     with pytest.raises(TypeError, match=r"optimizer\.step\(lambda"):
         optimizer.step()
-    with pytest.raises(TypeError, match="needs a closure"):
+    with pytest.raises(TypeError, match="pass a closure"):
         optimizer.step(loss_on(model, 0))
     for set_to_none in (False, True):
         optimizer.zero_grad(set_to_none)
@@ -211,7 +241,7 @@ def test_real_gradients_without_a_closure_are_refused_but_zeros_do_nothing(devic
     assert_identical(snapshot(model, optimizer), before)
 
 
-@both_tuners
+@each_preset
 @pytest.mark.parametrize("first", [1.0, 0.0, float("nan")])
 def test_a_closure_that_changes_batch_is_refused(config, first, device):
     model, counts = mlp(device=device), iter(range(99))

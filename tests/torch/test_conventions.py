@@ -58,9 +58,9 @@ def test_a_multiplier_first_set_late_takes_effect(device):
 @pytest.mark.parametrize(
     "config",
     [
-        Config(weight_decay=0.1, clip_norm=0.01, nesterov=True),
+        Config(weight_decay=0.1, clip_norm=0.01),
         Config(normalizer="diagonal", max_step_size=1e-5),
-        Config(normalizer="none", weight_decay=0.1),
+        Config(normalizer="diagonal", weight_decay=0.1),
         Config(block=4),
         Config.paper("n", normalizer="matrix", clip_norm=0.1, nesterov=True),
     ],

@@ -140,7 +140,7 @@ def assert_same_everywhere(tensor):
 
 def batch_norm_agrees_under_ddp(rank, folder):
     model = net(nn.BatchNorm1d(8))
-    optimizer = ASDM2(model)  # before the wrapper exists, as with a trainer
+    optimizer = ASDM2(model, Config.paper("n"))  # before the wrapper exists, as with a trainer
     train(DistributedDataParallel(model), optimizer, 20, partial(half, rank))
     assert_same_everywhere(torch.cat([model[6].running_mean, model[6].running_var]))
     assert model[6].num_batches_tracked == 20

@@ -28,7 +28,6 @@ from .plain import (
     both_tuners,
     each_config,
     enough_steps,
-    measuring,
     mlp,
     snapshot,
     squared_error,
@@ -213,9 +212,9 @@ def test_a_gpu_step_never_waits_for_the_device(config, compile):
     scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.999)
     closure = partial(squared_error, model, *(x.float().cuda() for x in batch(0)))
     try:
-        for count in range(450 if config.tuner == "gap" else 30):
+        for count in range(450 if config.tuner == "slope" else 30):
             # By then each kind of step has been compiled, which may wait.
-            if count == (330 if config.tuner == "gap" else 20):
+            if count == (330 if config.tuner == "slope" else 20):
                 torch.cuda.set_sync_debug_mode("error")
             optimizer.step(closure)
             scheduler.step()
@@ -229,9 +228,8 @@ def test_a_plain_gpu_step_launches_its_arithmetic_as_one_graph(monkeypatch):
     model, replays, replay = mlp(device="cuda"), [], torch.cuda.CUDAGraph.replay
     optimizer = train(model, ASDM2(model, compile=False), 450)
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda x: replays.append(replay(x)))
-    counts = [count for count in range(450, 480) if not measuring(Config(), count)]
     train(model, optimizer, range(450, 480))
-    assert len(replays) >= len(counts) > 0
+    assert len(replays) == 30
 
 
 @both_tuners
@@ -256,4 +254,4 @@ def test_graphs_get_each_steps_inputs_at_their_fixed_addresses(config, monkeypat
     monkeypatch.setattr(TorchEngine, "__init__", with_graphs)
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
     assert_follows_plain_run(mlp(), config)
-    assert bool(replays) == (config.tuner == "gap")  # the presets' products are new tensors
+    assert bool(replays) == (config.tuner == "slope")  # the presets' products are new tensors

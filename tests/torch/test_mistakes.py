@@ -8,6 +8,7 @@ from torch import nn
 from torch.optim.lr_scheduler import LinearLR, OneCycleLR
 
 from asdm2.torch import ASDM2
+from asdm2core import Config
 
 
 def train(model, optimizer, scheduler=None):
@@ -47,4 +48,4 @@ def test_a_loss_from_before_the_step_is_explained(backward_first):
     if backward_first:
         loss.backward()
     with pytest.raises(RuntimeError, match="move the whole forward pass into it"):
-        ASDM2(model).step(lambda: loss)
+        ASDM2(model, Config.paper("n")).step(lambda: loss)

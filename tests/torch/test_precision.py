@@ -85,7 +85,7 @@ def test_narrow_parameters_lose_no_updates(dtype, compile, device):
             optimizer.step(weight.sum)
         ends.append(weight.detach().float())
         state = optimizer.state_dict()["state"][0]
-        assert state["m"].dtype == state["phi"].dtype == torch.float32
+        assert state["mean_square"].dtype == state["phi"].dtype == torch.float32
     assert (ends[1] < 1.5 - torch.finfo(dtype).eps).all()
     torch.testing.assert_close(*ends, rtol=0, atol=torch.finfo(dtype).eps)
 
@@ -123,17 +123,28 @@ def test_an_edit_to_narrow_weights_is_kept_exactly(device):
     assert (model[0].weight == 0.125).all()
 
 
-@pytest.mark.parametrize("how", ["step", "step with closure", "unscale in closure"])
-def test_loss_scaling_is_refused_in_favour_of_bf16(how, device):
+def test_the_default_trains_under_loss_scaling(device):
     model, scaler = mlp(device=device, dtype=torch.float32), torch.amp.GradScaler(device.type)
-    optimizer, before = ASDM2(model), weights(model)
+    plain, start, optimizer = Plain(model, Config()).train(10), weights(model), ASDM2(model)
+    for count, overflow in [(count, 1) for count in range(10)] + [(0, float("inf"))]:
+        optimizer.zero_grad()
+        scaler.scale(overflow * loss_on(model, count)).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert_close(model, plain.model, start, 1e-3)
+
+
+@pytest.mark.parametrize("how", ["step", "step with closure", "unscale in closure"])
+def test_a_preset_refuses_loss_scaling_in_favour_of_bf16(how, device):
+    model, scaler = mlp(device=device, dtype=torch.float32), torch.amp.GradScaler(device.type)
+    optimizer, before = ASDM2(model, Config.paper("n")), weights(model)
 
     def closure(unscale=False):
         scaler.scale(loss_on(model, 0)).backward()
         if unscale:
             scaler.unscale_(optimizer)
 
-    with pytest.raises(ValueError, match="Use bf16"):
+    with pytest.raises(ValueError, match="bf16, which needs no scaling"):
         if how == "unscale in closure":
             optimizer.step(partial(closure, True))
         closure()

@@ -114,7 +114,7 @@ def test_data_parallelism_under_shard_map(config, value, axis_name, check_vma):
 )
 def test_shard_map_refuses_what_would_let_devices_drift_apart(message, options):
     with pytest.raises(ValueError, match=message):
-        data_parallel(optimizer(DIAGONAL), **options)
+        data_parallel(optimizer(PAPER), **options)
 
 
 def test_data_parallelism_under_pmap():

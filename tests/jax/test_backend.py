@@ -58,12 +58,11 @@ def compiled_step(config, params):
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's compiler")
-@pytest.mark.parametrize(
-    ("config", "copies"), [(Config(normalizer="diagonal"), 0), (Config.paper("n"), 1)]
-)
-def test_the_state_is_updated_in_place(config, copies):
+@pytest.mark.parametrize("config", [Config(normalizer="diagonal"), Config.paper("n")])
+def test_the_state_is_updated_in_place(config):
+    """But for one array: the new θ and φ each need the old of both."""
     program = compiled_step(config, [drawn(40, 50)])
-    assert len(re.findall(r"= f32\[40,50\]\S* copy\(", program)) <= copies
+    assert len(re.findall(r"= f32\[40,50\]\S* copy\(", program)) <= 1
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's compiler")

@@ -20,6 +20,7 @@ from .plain import (
     batch,
     both_tuners,
     each_config,
+    each_preset,
     enough_steps,
     is_preset,
     loss_on,
@@ -108,7 +109,7 @@ def test_the_default_and_average_false_leave_theta_and_its_statistics(config, de
     close(list(model.parameters()), plain.theta)
 
 
-@both_tuners
+@each_preset
 @pytest.mark.parametrize("average", [True, False])
 def test_an_edit_between_steps_moves_theta_with_it(config, average, device):
     model, steps = mlp(device=device), enough_steps(config)
@@ -121,6 +122,29 @@ def test_an_edit_between_steps_moves_theta_with_it(config, average, device):
         plain.train(1)
     optimizer.average = True
     assert_close(model, plain.model, start)
+
+
+def test_a_clamp_after_each_step_holds_and_training_goes_on(device):
+    factors = [nn.Parameter(torch.rand(shape, device=device)) for shape in ((40, 6), (6, 30))]
+    target = torch.rand(40, 30, device=device)
+    optimizer = ASDM2(factors, Config(normalizer="diagonal"))  # whitened steps can slide uphill
+    for _ in range(500):
+        loss = optimizer.step(lambda: (factors[0] @ factors[1] - target).square().mean())
+        for factor in factors:
+            factor.data.clamp_(min=0)
+    assert loss < 0.65 * target.var()
+    with optimizer.averaged():
+        assert min(factor.min() for factor in factors) > -1e-6
+
+
+def test_training_goes_on_from_earlier_weights_that_are_loaded(device):
+    model = mlp(device=device)
+    optimizer, earlier = train(model, ASDM2(model), 5), copy.deepcopy(model)
+    train(model, optimizer, range(5, 200))
+    travelled = (weights(model) - weights(earlier)).norm()
+    model.load_state_dict(earlier.state_dict())
+    train(model, optimizer, [200])
+    assert (weights(model) - weights(earlier)).norm() < 0.1 * travelled
 
 
 def test_good_weights_loaded_over_ruined_ones_train_on():

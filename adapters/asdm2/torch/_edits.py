@@ -1,4 +1,4 @@
-"""Noticing that weights were edited between steps. A write through `.data` shows only by value."""
+"""Taking in weights edited between steps. A write through `.data` shows only by value."""
 
 import sys
 from collections.abc import Callable
@@ -53,3 +53,30 @@ def _comparison(view: Tensor, tensor: Tensor) -> Callable[[], Any]:
         return lambda: (first == second).all()
     cuts = [slice(start, start + _CHUNK) for start in range(0, len(first), _CHUNK)]
     return lambda: all((first[cut] == second[cut]).all() for cut in cuts)
+
+
+def adopt(theta: Any, residual: Any, phi: Any, held: Any, now: Any, xp: Any) -> tuple[()]:
+    """Give θ and its rounding residual new values where the model differs from what it held."""
+    for i, (x, lost, before, after) in enumerate(zip(theta, residual, held, now, strict=True)):
+        same, new = before == after, after if phi is None else after + phi[i]
+        if lost is not None:
+            wide, new = xp.astype(new, lost.dtype), xp.astype(new, x.dtype)
+            lost[...] = xp.where(same, lost, wide - new)
+        x[...] = xp.where(same, x, new)
+        before[...] = after
+    return ()
+
+
+def adopt_writes(theta: Any, residual: Any, phi: Any, now: Any, xp: Any) -> tuple[()]:
+    """The same for the default. A write that takes back a recent move also takes it out of φ.
+
+    Steps against a clamp would otherwise pile up in φ, and pass for a drift that needs more.
+    """
+    for x, lost, recent, after in zip(theta, residual, phi, now, strict=True):
+        left = recent + (after - x)
+        left = xp.where(xp.abs(left) < xp.abs(recent), left, recent) * ((left > 0) == (recent > 0))
+        if lost is not None:
+            lost[...] = xp.where(x == after, lost, 0.0)
+        recent[...] = left
+        x[...] = xp.astype(after, x.dtype)
+    return ()

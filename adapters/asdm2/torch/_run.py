@@ -10,7 +10,7 @@ from asdm2core._schedule import Plan, plan_of
 
 from .._tuples import mapped
 from ._drive import Drive
-from ._edits import Edits
+from ._edits import Edits, adopt, adopt_writes
 from ._engine import Again
 from ._engine_choice import engine_for
 from ._flat import Flat
@@ -102,17 +102,18 @@ class Run:
     def adopt_edits(self) -> None:
         """Move θ and θ̄ by whatever has changed in the model since we last wrote to it."""
         engine, tensors = self.engine, self.weights.tensors()
-        if not self.swaps:
-            if not self.holds_average:
-                self.theta.read(tensors)
-            return
-        if not self._edits.possible(tensors):
+        if (self.holds_average and not self.swaps) or not self._edits.possible(tensors):
             return
         scratch = self.theta.blank() if self.gradient is self.held else self.gradient
         now = mapped(engine.array, scratch.read(tensors).leaves)
+        if not self.swaps:
+            arrays = self._theta, self.state.residual, self.state.phi, now
+            engine.backend.run(adopt_writes, *arrays, engine.backend.xp)
+            return
         phi = self.state.phi if self.holds_average else None
-        arrays = self._theta, self.state.residual, phi, self._held, now
-        engine.backend.run(_adopt, *arrays, engine.backend.xp)
+        engine.backend.run(
+            adopt, self._theta, self.state.residual, phi, self._held, now, engine.backend.xp
+        )
 
     def hold(self, average: bool) -> None:
         """Make θ̄, or else θ, what the model is to hold between steps."""
@@ -201,15 +202,3 @@ class Run:
             backend=self.engine.backend,
         )
         return state, info
-
-
-def _adopt(theta: Any, residual: Any, phi: Any, held: Any, now: Any, xp: Any) -> tuple[()]:
-    """Give θ and its rounding residual new values where the model differs from what it held."""
-    for i, (x, lost, before, after) in enumerate(zip(theta, residual, held, now, strict=True)):
-        same, new = before == after, after if phi is None else after + phi[i]
-        if lost is not None:
-            wide, new = xp.astype(new, lost.dtype), xp.astype(new, x.dtype)
-            lost[...] = xp.where(same, lost, wide - new)
-        x[...] = xp.where(same, x, new)
-        before[...] = after
-    return ()

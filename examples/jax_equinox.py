@@ -23,9 +23,8 @@ def train_step(model, state, micro_batches):
         logits = jax.vmap(eqx.combine(params, static))(batch[0])
         return optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]).mean()
 
-    value_fn = asdm2.jax.accumulated(loss, micro_batches)
-    value, grads = jax.value_and_grad(value_fn)(params)
-    updates, state = tx.update(grads, state, params, value_fn=value_fn, grad=grads)
+    value, grads = jax.value_and_grad(asdm2.jax.accumulated(loss, micro_batches))(params)
+    updates, state = tx.update(grads, state, params)
     return eqx.apply_updates(model, updates), state, value
 
 

@@ -28,8 +28,8 @@ def loss(model, x, y):
 
 @nnx.jit
 def train_step(model, optimizer, x, y):
-    # Each further evaluation works on a copy of the model as it is now. It therefore draws the
-    # same dropout mask as the pass below, and leaves the BatchNorm statistics alone.
+    # The default needs only `grads`. A preset's further evaluations work on a copy of the model,
+    # so they draw the same dropout mask as the pass below, and leave BatchNorm's statistics alone.
     graph, _, rest = nnx.split(nnx.clone(model), nnx.Param, ...)
 
     def value_fn(params):

@@ -3,8 +3,6 @@
 pip install ".[torch]" scikit-learn
 """
 
-from functools import partial
-
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
@@ -19,17 +17,14 @@ loader = DataLoader(TensorDataset(images[:1500], labels[:1500]), batch_size=50, 
 model = nn.Sequential(
     nn.Conv2d(1, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Flatten(), nn.Linear(576, 10)
 )
-optimizer = ASDM2(model)
-
-
-def loss_on(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    return nn.functional.cross_entropy(model(x), y)
-
+optimizer = ASDM2(model.parameters())
 
 for epoch in range(8):
     model.train()
     for x, y in loader:
-        loss = optimizer.step(partial(loss_on, x, y))
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(x), y).backward()
+        optimizer.step()
     model.eval()
     with torch.no_grad():
         accuracy = (model(images[1500:]).argmax(1) == labels[1500:]).float().mean()

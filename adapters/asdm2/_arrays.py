@@ -76,7 +76,7 @@ class ArrayOptimizer:
 
     @property
     def params(self) -> Any:
-        """θ̄, the answer, as new arrays in the containers of `theta`."""
+        """θ̄, the running average of θ, as new arrays in the containers of `theta`."""
         return self._unpacked(core.averaged(self._theta, self._state, backend=self._backend))
 
     @property
@@ -100,8 +100,8 @@ class ArrayOptimizer:
         """Take one step on one minibatch. If anything raises, nothing has changed.
 
         Args:
-            grad: Gives the gradient at a point shaped like `theta`, which it must not change. It
-                may be called several times, and must use the same batch and random draws.
+            grad: Gives the gradient at a point shaped like `theta`, which it must not change. The
+                presets call it several times, and it must then use the same batch and draws.
             hvp: `hvp(point, v)` gives the Hessian times v, for the paper's presets. By default a
                 difference of `grad` does.
             multiplier: Scales this step, for a schedule.

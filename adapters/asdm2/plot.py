@@ -24,7 +24,7 @@ def plot_run(
     others: Mapping[str, Iterable[Any]] | None = None,
     path: str | os.PathLike[str] | None = None,
 ) -> Figure:
-    """Draw the loss, β, λ and μ against the step, with measured and skipped steps marked.
+    """Draw the loss, β, λ and μ against the step, with tuned and skipped steps marked.
 
     Args:
         losses: One scalar for each step, of any library and on any device.
@@ -56,7 +56,7 @@ def plot_run(
     _scale(rate, info.step_size)
     along_edge = {"linestyle": "none", "transform": rate.get_xaxis_transform()}
     for marked, height, style, label in (
-        (measured, 0.03, {"marker": "|", "color": "0.5"}, "measured"),
+        (measured, 0.03, {"marker": "|", "color": "0.5"}, "tuned"),
         (skipped, 0.08, {"marker": "x", "color": "tab:red"}, "skipped"),
     ):
         label = f"{label} ({marked.sum()} of {len(steps)})"

@@ -48,7 +48,9 @@ def in_torch(saved, batches, config):
         opt.import_state(saved)
     for x in torch.tensor(batches):
         opt.step(lambda x=x: loss(p, x, torch.tanh))
-    return opt.export_state(), {name: x.detach().numpy() for name, x in p.items()}
+    with opt.averaged():
+        answer = {name: x.detach().numpy().copy() for name, x in p.items()}
+    return opt.export_state(), answer
 
 
 @cache

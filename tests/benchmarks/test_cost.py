@@ -74,8 +74,8 @@ def test_memory_is_that_of_the_optimizer(interface, monkeypatch):
     monkeypatch.setattr(cases, "TYPICAL", size)
     monkeypatch.setattr(updates, "_MOST", 5)
     record = updates.measure(Update(interface, "diagonal", size), "cpu")
-    vectors = (record["words"] - 3) // 2
-    copies = 3 if interface == "torch-eager" else 0  # θ, θ̄ and the packed gradient
+    vectors = (record["words"] - 2) // 2
+    copies = 2 if interface == "torch-eager" else 0  # θ and the packed gradient
     assert vectors <= record["state"] / (4 * size) < vectors + copies + 0.01
     assert 0 < record["scratch"] / (4 * size) < 20
     assert record["ours"] > record["copy"] > 0

@@ -7,7 +7,8 @@ from functools import partial
 
 import pytest
 
-from asdm2core import Config, _gap
+from asdm2core import Config
+from asdm2core.tuners import slope
 from benchmarks.harness import jobs, machine, settings
 from benchmarks.harness.store import Store
 
@@ -80,9 +81,9 @@ def test_settings_are_read(spec, name, config):
 
 
 def test_a_constant_holds_for_one_call_and_is_part_of_the_version():
-    setting, usual = settings.parse("wide:WINDOW=3.0"), _gap.WINDOW
+    setting, usual = settings.parse("wide:WINDOW=3.0"), slope.WINDOW
     assert setting.config == Config()
-    assert setting.run(lambda: _gap.WINDOW) == 3.0 != usual == _gap.WINDOW
+    assert setting.run(lambda: slope.WINDOW) == 3.0 != usual == slope.WINDOW
     assert setting.version("jax") != settings.parse("default").version("jax")
 
 

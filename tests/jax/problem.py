@@ -10,7 +10,7 @@ import optax
 import asdm2core
 from asdm2 import Config
 
-STEPS = 60  # enough for steps of every kind: measuring, plain, and refreshing the normalizer
+STEPS = 60  # enough for steps of every kind: plain, observing, and refreshing the normalizer
 DIAGONAL = Config(
     normalizer="diagonal"
 )  # compiles faster, where the normalizer is beside the point

@@ -9,6 +9,7 @@ from asdm2 import Config
 from asdm2.jax import accumulated, averaged, freeze, info, optimizer
 
 PARAMS = {"b": jnp.ones(2), "w": jnp.ones((2, 2))}
+PAPER = optimizer(Config.paper("n"))
 
 
 def value_fn(params):
@@ -45,9 +46,9 @@ MISTAKES = {
     r"trainable is all False": lambda: optimizer(trainable=False).init(PARAMS),
     r"params\['n'\] has dtype int32.*trainable": lambda: optimizer().init({"n": jnp.arange(2)}),
     r"params\[0\] is a str, not a JAX array": lambda: optimizer().init(["relu"]),
-    r"(?s)value_fn is missing.*value_fn=value_fn": lambda: update(value_fn=None),
-    r"value_fn is a float, not a function": lambda: update(value_fn=0.5),
-    r"value_fn gave shape \(2,\)": lambda: update(value_fn=lambda params: params["b"]),
+    r"(?s)value_fn is missing.*value_fn=value_fn": lambda: update(PAPER, value_fn=None),
+    r"value_fn is a float, not a function": lambda: update(PAPER, value_fn=0.5),
+    r"value_fn gave shape \(2,\)": lambda: update(PAPER, value_fn=lambda params: params["b"]),
     r"params is missing": lambda: update(params=None),
     r"state is a dict. Call update": lambda: update(state=PARAMS),
     r"grads has no leaf grads\['w'\]": lambda: update(updates={"b": PARAMS["b"], "w": None}),
@@ -55,8 +56,8 @@ MISTAKES = {
     r"state was made for parameters of shapes": lambda: update(params=PARAMS | {"b": jnp.ones(3)}),
     r"not those that went to init": lambda: update(params=PARAMS | {"c": jnp.ones(3)}),
     r"another normalizer or tuner": lambda: update(state=optimizer(Config.paper("b")).init(PARAMS)),
-    r"MultiSteps.*accumulated": lambda: optax.MultiSteps(optax.chain(optimizer()), 2).init(PARAMS),
-    r"all_params=params": lambda: update(optax.masked(optimizer(), {"b": True, "w": False})),
+    r"MultiSteps.*accumulated": lambda: optax.MultiSteps(optax.chain(PAPER), 2).init(PARAMS),
+    r"all_params=params": lambda: update(optax.masked(PAPER, {"b": True, "w": False})),
     r"no state of ASDM2 in it": lambda: info(optax.adam(1e-3).init(PARAMS)),
     r"state is a dict with no state": lambda: averaged(optimizer().init(PARAMS), PARAMS),
     r"no step size to keep yet": lambda: freeze(optimizer().init(PARAMS)),

@@ -3,6 +3,7 @@
 import doctest
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import jax
@@ -13,7 +14,7 @@ import pytest
 from flax import nnx
 
 from asdm2 import Config
-from asdm2.jax import _loss, _optimizer, export_state, freeze, optimizer
+from asdm2.jax import _loss, _optimizer, averaged, export_state, freeze, optimizer
 
 from .problem import DIAGONAL, assert_close, assert_equal
 
@@ -68,6 +69,31 @@ def test_orbax_resumes_exactly_with_the_stored_config(tmp_path):
     train(tmp_path / "broken", 25, Config())
     resumed = train(tmp_path / "broken", 60, Config.paper("b"))
     assert_equal(resumed, train(tmp_path / "whole", 60, Config()))
+
+
+@pytest.fixture
+def released(tmp_path):
+    """Folders that format 3's example saved after 60 steps. The archive is never regenerated."""
+    shutil.unpack_archive(Path(__file__).with_name("format-3-orbax.zip"), tmp_path)
+    return tmp_path
+
+
+def test_orbax_resumes_a_released_run_of_the_default(released):
+    orbax = example("orbax")
+    losses = [
+        orbax["loss"](averaged(**orbax["train"](released / "default", steps, Config())), 60)
+        for steps in (60, 63, 200)
+    ]
+    assert losses[0] == pytest.approx(0.00455, rel=0.01)  # as that example printed
+    assert losses[2] < losses[1] < 1.1 * losses[0]
+
+
+def test_orbax_resumes_a_released_run_of_a_preset_as_before(released):
+    train = example("orbax")["train"]
+    resumed = train(released / "n", 70, Config())
+    assert_close(
+        resumed["params"], train(released / "whole", 70, Config.paper("n"))["params"], 1e-3
+    )
 
 
 @pytest.mark.parametrize("module", [_loss, _optimizer], ids=["accumulated", "optimizer"])

@@ -32,7 +32,7 @@ def assert_follows(result, expected):
 
 
 @pytest.mark.parametrize("raw", [False, True], ids=["evaluated", "given"])
-@pytest.mark.parametrize("config", [DIAGONAL, Config.paper("b")], ids=["gap", "paper"])
+@pytest.mark.parametrize("config", [DIAGONAL, Config.paper("b")], ids=["default", "paper"])
 def test_behind_a_clip_measurements_use_the_raw_gradient(config, raw):
     tx = optax.chain(optax.clip(0.02), optimizer(config, exact_products=False))
     result = train(tx, extra=lambda params, grads: {"grad": grads} if raw else {})
@@ -94,7 +94,7 @@ def test_inject_hyperparams_schedules_the_multiplier():
     assert_follows(train(tx), reference(DIAGONAL, scales=scales))
 
 
-@pytest.mark.parametrize("config", [DIAGONAL, Config.paper("b")], ids=["gap", "paper"])
+@pytest.mark.parametrize("config", [DIAGONAL, Config.paper("b")], ids=["default", "paper"])
 def test_accumulation_equals_the_whole_batch(config):
     def in_four(params, batch):
         return accumulated(loss, jax.tree.map(lambda x: x.reshape(4, 2, -1), batch))(params)
@@ -160,3 +160,17 @@ def test_a_learning_rate_as_the_multiplier_gets_a_warning(rate):
         optimizer(multiplier=rate)
     # Warnings are errors here.
     optimizer(multiplier={"w": rate, "b": optax.linear_schedule(0, 1, 100_000)})
+
+
+def test_the_default_accumulates_under_multi_steps():
+    tx, params = optax.MultiSteps(optimizer(DIAGONAL), 2), start()
+
+    @jit
+    def step(params, state, batch):
+        for half in (slice(0, None, 2), slice(1, None, 2)):
+            grads = jax.grad(loss)(params, jax.tree.map(lambda x, half=half: x[half], batch))
+            updates, state = tx.update(grads, state, params)
+            params = optax.apply_updates(params, updates)
+        return params, state
+
+    assert_close(averaged(*run(step, params, tx.init(params), batches())), reference(DIAGONAL)[1])

@@ -128,7 +128,9 @@ def equations(jaxpr):
             yield from equations(inner)
 
 
-@pytest.mark.parametrize("config", [Config(), Config(tuner="hypergradient")], ids=["gap", "paper"])
+@pytest.mark.parametrize(
+    "config", [Config(), Config(tuner="hypergradient")], ids=["default", "paper"]
+)
 def test_the_normalizer_is_exact_and_the_loss_keeps_its_own_precision(config):
     def marked(params, batch):
         with jax.named_scope("model"):

@@ -36,7 +36,7 @@ def test_each_failure_is_named(change, complaint):
 
 
 def test_a_nan_is_found_at_any_depth():
-    assert measure.is_finite({"config": {"tuner": "gap", "clip": None}, "state": [np.ones(2)]})
+    assert measure.is_finite({"config": {"tuner": "slope", "clip": None}, "state": [np.ones(2)]})
     assert not measure.is_finite({"state": [{"m": np.array([1, math.nan])}]})
 
 

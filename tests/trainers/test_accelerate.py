@@ -69,7 +69,7 @@ def test_bf16_stays_near_the_plain_run():
 
 
 def test_fp16_is_refused():
-    with pytest.raises(ValueError, match="Use bf16"):
+    with pytest.raises(ValueError, match="bf16, which needs no scaling"):
         fit(mlp(), Config(), rows(1), mixed_precision="fp16")
 
 

@@ -159,7 +159,7 @@ def test_bf16_stays_near_the_plain_run():
 
 def test_fp16_is_refused():
     plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
-    with pytest.raises(ValueError, match="Use bf16"):
+    with pytest.raises(ValueError, match="bf16, which needs no scaling"):
         fit(Regression(mlp()), rows(1), plugins=plugin)
 
 
@@ -206,14 +206,15 @@ def test_manual_optimization_with_a_closure():
     assert module.rates == pytest.approx(rates)
 
 
-def test_without_the_callback_a_plain_run_is_right_and_warns():
+@both_tuners
+def test_without_the_callback_a_plain_run_is_right_and_a_preset_warns(config):
     class Tidy(Regression):
         def training_step(self, batch, batch_idx):
             return squared_error(self.model, *batch)
 
-    module = Tidy(mlp())
-    start, (expected, _, _) = weights(module), plain_run(module.model, Config(), transform=None)
+    module = Tidy(mlp(), config)
+    start, (expected, _, _) = weights(module), plain_run(module.model, config, transform=None)
     options = {"accumulate_grad_batches": 1, "gradient_clip_val": None, "callbacks": []}
-    with pytest.warns(UserWarning, match="ASDM2Callback"):
+    with nullcontext() if config == Config() else pytest.warns(UserWarning, match="ASDM2Callback"):
         fit(module, rows(), size=MICRO * ROWS, **options)
     assert_close(module, expected, start)

@@ -5,7 +5,13 @@ import pytest
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import nn
-from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast, TrainingArguments
+from transformers import (
+    GPT2Config,
+    GPT2LMHeadModel,
+    PreTrainedTokenizerFast,
+    Trainer,
+    TrainingArguments,
+)
 
 from asdm2.torch import ASDM2
 from asdm2.transformers import ASDM2Trainer
@@ -44,6 +50,20 @@ def arguments(folder, **options):
 class InOrder(ASDM2Trainer):
     def _get_train_sampler(self, *args):
         return torch.utils.data.SequentialSampler(self.train_dataset)
+
+
+def test_the_default_runs_in_the_stock_trainer(tmp_path):
+    class Stock(Trainer):
+        _get_train_sampler = InOrder._get_train_sampler
+
+    ends = []
+    for kind in (InOrder, Stock):
+        torch.manual_seed(0)
+        model = gpt2(resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0)
+        start, optimizers = weights(model), (ASDM2(model), None)
+        kind(model, arguments(tmp_path), train_dataset=texts(96), optimizers=optimizers).train()
+        ends.append(model)
+    assert_close(*ends, start)
 
 
 def gpt2(**options):
@@ -140,7 +160,7 @@ def test_an_optimizer_of_ones_own(tmp_path):
         ({"learning_rate": 1e-3}, {}, "learning_rate"),
         ({"adam_beta2": 0.95}, {}, "adam_beta2"),
         ({"optim": "adafactor"}, {}, "optim"),
-        ({"fp16": True}, {}, "Use bf16"),
+        ({"fp16": True}, {}, "bf16, which needs no scaling"),
         ({}, {"asdm2_config": Config(weight_decay=0.1)}, "TrainingArguments"),
         ({}, {"optimizer_cls_and_kwargs": (torch.optim.SGD, {})}, "two optimizers"),
     ],

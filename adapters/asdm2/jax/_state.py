@@ -117,7 +117,7 @@ def map_ours(function: Callable[[ASDM2State], ASDM2State], state: Any) -> Any:
 
 
 def averaged(params: Tree, state: Any) -> Tree:
-    """θ̄, the running average of the parameters. Evaluate and deploy this; go on training `params`.
+    """θ̄, the running average of the parameters. It is the presets' answer. Go on training `params`.
 
     `state` may be that of a chain. Leaves that ASDM2 does not train come back as they are.
     """

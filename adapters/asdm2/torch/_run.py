@@ -25,7 +25,7 @@ def swaps(config: Config) -> bool:
 
 
 class Loss(NamedTuple):
-    """What a measuring step may ask of its batch."""
+    """What a preset's step may ask of its batch."""
 
     at_theta: Flat  # g(θ)
     at: Callable[[Flat], Flat]  # the gradient at any other point
@@ -172,7 +172,7 @@ class Run:
             # The next step of this kind has the same buffers, which have now passed every check.
             if not plan.measure:
                 self._shortcuts[plan] = self.engine.again
-            del self.engine.again  # it would keep a measuring step's products alive
+            del self.engine.again  # it would keep a preset's products alive
         self._planned = None, None
         self.holds_average, self._lent = average, False
         if not average:

@@ -2,7 +2,7 @@
 
 The slope of the loss along the whole way from the start says whether moving still pays. The slope
 along the recent move, φ, tells a steady drift from an oscillation. docs/default.md has the
-equations, and what each constant is worth.
+equations.
 """
 
 import math
@@ -53,7 +53,7 @@ class Row(NamedTuple):
     # The rest are running means, of sums over the fresh tensors or else over the others.
     whole: Array  # the slope along θ − start
     whole_square: Array
-    recent: Array  # the slope along φ, over half the rate
+    recent: Array  # the normalized slope along φ, over half the rate
     recent_square: Array
     power: Array  # the direction's squared length
 
@@ -78,9 +78,8 @@ def resumed(theta: Vector, rates: Array, age: float, backend: Backend) -> Slopes
     xp, zero = backend.xp, 0 * rates
     (squares,) = backend.by_tensor((x * x,) for x in theta)
     size = rates * math.sqrt(age + YOUTH) / _magnitudes(squares, backend)
-    return Slopes(
-        theta, _table(xp, zero, zero + age, xp.log(between(xp, size, _SMALLEST, LARGEST)))
-    )
+    log_size = xp.log(between(xp, size, _SMALLEST, LARGEST))
+    return Slopes(theta, _table(xp, zero, zero + age, log_size))
 
 
 def _table(xp: Namespace, fresh: Array, age: Array, log_size: Array) -> Array:
@@ -154,9 +153,8 @@ def adjust(
     magnitudes = _magnitudes(squares, backend)
     rates = magnitudes * xp.exp(row.log_size) / xp.sqrt(row.age + YOUTH)
     if config.max_step_size is not None:
-        rates = at_most(
-            xp, rates, config.max_step_size * (1 - 32 * float(xp.finfo(rates.dtype).eps))
-        )
+        margin = 1 - 32 * float(xp.finfo(rates.dtype).eps)  # for the rounding of their mean
+        rates = at_most(xp, rates, config.max_step_size * margin)
     count = backend.each(math.prod, rates)
     weights = xp.where(row.age > 0, count, 0.0)
     weights = ratio(xp, weights, xp.sum(weights), 0.0)

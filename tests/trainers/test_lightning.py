@@ -1,5 +1,6 @@
 import copy
 from collections import Counter
+from contextlib import nullcontext
 
 import lightning
 import pytest

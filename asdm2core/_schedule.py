@@ -9,6 +9,7 @@ from ._state import State
 class Plan(NamedTuple):
     """Each field is a bool, or a traced one where the count is traced."""
 
+    first: Any  # whether the default reads the weights that it starts from
     check: Any  # whether the gradient's unit may be chosen anew
     measure: Any  # whether more than g(θ) is evaluated
     starting: Any  # whether start-up needs the curvature along the gradient
@@ -27,6 +28,7 @@ def plan_of(state: State, config: Config) -> Plan:
     observe = refresh | _due(n, (20, 1), (200, 3), (1020, 12), every=17)
     whitens = bool(state.factors.roots)
     return Plan(
+        first=not paper and n == 1,
         check=paper or observe,
         measure=paper and state.tuner is not None,
         starting=starting,

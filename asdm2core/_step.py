@@ -113,7 +113,7 @@ def advance(
     settings, shares, sg = state.settings, state.shares, normalized.sg
     if config.tuner == "slope":
         settings, shares, tuner, sg = slope.adjust(
-            point, state, admitted, normalized, drive, config, plan.check, backend
+            point, state, admitted, normalized, drive, config, plan.first, backend
         )
         drive = slope.with_usual_decay(xp, drive, settings.step_size)
     elif measured is not None:

@@ -112,7 +112,7 @@ def adjust(
     normalized: Normalized,
     drive: Drive,
     config: Config,
-    check: Any,
+    is_first: Any,
     backend: Backend,
 ) -> Adjusted:
     """Read both slopes from this step's gradient, and set β, μ and each tensor's share of β."""
@@ -122,16 +122,10 @@ def adjust(
         settings = last._replace(averaging=xp.where(live, 1 - 1 / window, last.averaging))
         return Adjusted(settings, state.shares, None, backend.scaled(sg, state.shares))
 
-    start, table = state.tuner
-    if check is not False:  # the weights may have been loaded since `init`
-        begins = live & (admitted.t == 0)
-        start = choose(xp, begins, theta, start)
-        opening = backend.branch(
-            check & begins if backend.cond else True,
-            lambda: _opening(theta, backend),
-            lambda: table,
-        )
-        table = xp.where(begins, opening, table)
+    # The weights may have been loaded since `init`.
+    start, table = backend.branch(
+        is_first, lambda: Slopes(theta, _opening(theta, backend)), lambda: state.tuner
+    )
     leaves = zip(admitted.raw, sg, theta, start, state.phi, strict=True)
     whole, recent, power, squares = backend.by_tensor(
         (g * (x - origin), u * phi, u * u, x * x) for g, u, x, origin, phi in leaves
@@ -143,12 +137,12 @@ def adjust(
 
     def pooled(x: Array) -> Array:
         """One tensor's slopes are too noisy, and a new head's would hide the harm to the rest."""
-        x = between(xp, x, -_HUGE, _HUGE)
+        x = xp.where(xp.isnan(x), 0.0, between(xp, x, -_HUGE, _HUGE))
         return old.fresh * xp.sum(old.fresh * x) + (1 - old.fresh) * xp.sum((1 - old.fresh) * x)
 
     moving = xp.astype(multiplier > 0, power.dtype)
     new = _steered(xp, old, pooled(whole), pooled(recent), pooled(moving * power), multiplier)
-    row = choose(xp, live & (multiplier * power > 0) & xp.isfinite(sum(new[1:], new.age)), new, old)
+    row = choose(xp, live & (multiplier * power > 0), new, old)
 
     magnitudes = _magnitudes(squares, backend)
     rates = magnitudes * xp.exp(row.log_size) / xp.sqrt(row.age + YOUTH)

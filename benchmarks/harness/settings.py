@@ -22,16 +22,16 @@ _BASES: dict[str, Callable[[], Config]] = {
     "paper-b": partial(Config.paper, "b"),
     "paper-n": partial(Config.paper, "n"),
 }
-_CONSTANTS = {
+CONSTANTS = {
     name: module
-    for module in (_whitening, _normalizer, slope)
+    for module in (slope, _normalizer, _whitening)
     for name, value in vars(module).items()
     if name[0].isupper() and name.isupper() and isinstance(value, float)
 }
 SYNTAX = (
     f"one of {', '.join(_BASES)}; or NAME:[BASE,]FIELD=VALUE,... to override fields of one "
     "(of the default, if BASE is left out), with Python literals as values. A FIELD in capitals "
-    "is a constant of the core's tuner, such as WINDOW"
+    "is a constant of the default, such as WINDOW"
 )
 
 
@@ -47,7 +47,7 @@ class Setting(NamedTuple):
         """Call `work` with this setting's constants in the core."""
         with ExitStack() as stack:
             for name, value in self.constants:
-                stack.enter_context(mock.patch.object(_CONSTANTS[name], name, value))
+                stack.enter_context(mock.patch.object(CONSTANTS[name], name, value))
             return work(*args)
 
     def version(self, framework: str) -> str:
@@ -76,7 +76,7 @@ def parse(spec: str) -> Setting:
         fields = {str(keyword.arg): _value(keyword.value) for keyword in call.keywords}
     except (SyntaxError, ValueError) as error:
         raise ValueError(f"Cannot read the setting {spec!r}. Write {SYNTAX}.") from error
-    constants = tuple((key, fields.pop(key)) for key in sorted(fields.keys() & _CONSTANTS))
+    constants = tuple((key, fields.pop(key)) for key in sorted(fields.keys() & CONSTANTS))
     known = [field.name for field in dataclasses.fields(Config)]
     if unknown := sorted(set(fields) - set(known)):
         raise ValueError(f"Config has no field {unknown[0]!r}. Its fields: {', '.join(known)}.")

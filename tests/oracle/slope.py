@@ -25,7 +25,8 @@ def looks_drawn(w, events):
 
 class Slope:
     def __init__(self, run):
-        self.run, self.tensors = run, []
+        self.run = run
+        self.begin()
 
     def may_restart(self):
         return self.run.due("observe") or self.run.due("refresh")
@@ -36,18 +37,16 @@ class Slope:
         vote = sum(
             w.size * (1 if looks_drawn(w, run.events) else -1) for w in tensors if w.ndim > 1
         )
-        rates, self.tensors = [own.rate for own in self.tensors] or [0] * len(tensors), []
-        for w, rate in zip(tensors, rates, strict=True):
+        self.tensors = []
+        for w in tensors:
             fresh = looks_drawn(w, run.events) if w.ndim > 1 else vote > 0
             size = 0.01 if fresh else 0.003
             self.tensors.append(
-                SimpleNamespace(fresh=fresh, age=0, size=size, rate=rate, means=np.zeros(5))
+                SimpleNamespace(fresh=fresh, age=0, size=size, rate=0, means=np.zeros(5))
             )
 
     def move(self, now):
         run, config = self.run, self.run.config
-        if run.t == 1:
-            self.begin()
         vectors = run.theta, now.sg, now.factor * now.g, run.theta - self.start, now.phi_before
         parts = list(zip(self.tensors, *map(run.split, vectors), strict=True))
         sums = {True: np.zeros(3), False: np.zeros(3)}

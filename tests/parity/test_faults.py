@@ -67,7 +67,7 @@ FAULTS = {
     "tails ignored": (SLOPE, "centered & light", "centered"),
     "center ignored": (SLOPE, "centered & light", "light"),
     "no drift": (SLOPE, "PACE / YOUTH * drift", "0 * drift"),
-    "idle tensors age": (SLOPE, "(multiplier * power > 0) & ", ""),
+    "idle tensors age": (SLOPE, " & (multiplier * power > 0)", ""),
     "no momentum": ("_step.py", "(held * lam * (1 - mu)) * phi - push", "-push"),
     "no mask": ("_normalizer.py", "raw != 0", "raw == raw"),
     "rows observed raw": ("_whitening.py", "_right(xp, padded, right, run)", "padded"),

@@ -212,6 +212,20 @@ def test_the_plain_loop_takes_the_same_steps_as_a_closure(device):
     assert_identical(snapshot(model, optimizer), expected)
 
 
+@pytest.mark.parametrize("rest", ["in the closure", "before it"])
+def test_gradients_that_are_newer_than_the_last_step_count(rest):
+    model = mlp()
+    plain, start, optimizer = Plain(model, Config()).train(6), weights(model), ASDM2(model)
+    for count in range(0, 6, 2):
+        optimizer.zero_grad()
+        (loss_on(model, count) / 4).backward()
+        if rest == "before it":
+            (0.75 * loss_on(model, count)).backward()
+        optimizer.step(lambda n=count: None if rest == "before it" else 0.75 * loss_on(model, n))
+        optimizer.step(partial(loss_on, model, count + 1))  # those of the last step do not
+    assert_close(model, plain.model, start)
+
+
 @pytest.mark.parametrize("closure", [False, True])
 def test_the_default_keeps_what_a_forward_pass_writes_to_the_weights(closure):
     table = nn.Embedding(4, 8, max_norm=1.0)

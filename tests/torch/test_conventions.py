@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.optim.lr_scheduler import CosineAnnealingLR
+from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR, OneCycleLR
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from asdm2.torch import ASDM2, _optimizer
@@ -18,6 +18,7 @@ from .plain import (
     assert_identical,
     each_config,
     enough_steps,
+    loss_on,
     mlp,
     snapshot,
     train,
@@ -44,6 +45,41 @@ def test_groups_and_a_scheduler(config, kind, device):
     assert rest < 0.6
     assert_close(model, plain.model, start)
     torch.testing.assert_close(optimizer.info.rate, plain.info.rate)
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        lambda x: OneCycleLR(x, [1e-4, 1e-3], total_steps=30),
+        lambda x: LambdaLR(x, lambda count: min(count / 5, 10 / (count + 5))),
+    ],
+    ids=["one cycle", "warm-up from 0"],
+)
+def test_a_script_written_for_adamw_keeps_its_arguments_and_only_ratios_act(schedule):
+    model, peak = mlp(), 1e-30
+    plain, start = Plain(model, Config()), weights(model)
+    groups = [{"params": model[0].parameters(), "lr": 1e-4}, {"params": model[1:].parameters()}]
+    optimizer = ASDM2(groups, 1e-3, betas=(0.9, 0.95), eps=1e-8, weight_decay=0.1, fused=True)
+    scheduler = schedule(optimizer)
+    for count in range(25):
+        first, rest = scheduler.get_last_lr()
+        peak = max(peak, rest)
+        plain.train(1, multiplier=[first / peak] * 2 + [rest / peak] * 4, weight_decay=0.1)
+        optimizer.zero_grad()
+        loss_on(model, count).backward()
+        optimizer.step()
+        scheduler.step()
+    assert_close(model, plain.model, start)
+
+
+def test_the_largest_rate_is_saved():
+    model, other = mlp(), mlp()
+    optimizer, resumed = train(model, ASDM2(model, lr=1e-3), 5), ASDM2(other)
+    optimizer.param_groups[0]["lr"] = 1e-4
+    other.load_state_dict(model.state_dict())
+    resumed.load_state_dict(optimizer.state_dict())
+    assert train(other, resumed, [5]).info.rate == train(model, optimizer, [5]).info.rate
+    assert resumed.info.rate == pytest.approx(0.1 * resumed.info.step_size / 0.3)
 
 
 def test_a_multiplier_first_set_late_takes_effect(device):
@@ -94,11 +130,11 @@ def test_the_profiler_sees_the_step():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda m: ASDM2(m, lr=1e-3), "finds its own learning rate"),
-        (lambda m: ASDM2(m, 1e-3), "no learning rate"),
+        (lambda m: ASDM2(m, clip_norm=1.0), r"as in Config\(clip_norm"),
+        (lambda m: ASDM2(m, "fast"), "must be a Config"),
         (lambda m: ASDM2(m.parameters(), module="model"), "must be a torch.nn.Module"),
         (lambda m: ASDM2([{"params": m.parameters(), "lr": -1}]), "'lr' must be"),
-        (lambda m: ASDM2([{"params": m.parameters(), "betas": (0.9, 0.99)}]), "would ignore"),
+        (lambda m: ASDM2(m, maximize=True), "negate the loss"),
     ],
 )
 def test_bad_arguments(make, message):

@@ -5,34 +5,14 @@ import copy
 import pytest
 import torch
 from torch import nn
-from torch.optim.lr_scheduler import LinearLR, OneCycleLR
 
 from asdm2.torch import ASDM2
 from asdm2core import Config
 
 
-def train(model, optimizer, scheduler=None):
+def train(model, optimizer):
     for _ in range(30):
         optimizer.step(lambda: model(torch.ones(3)).square().sum())
-        if scheduler:
-            scheduler.step()
-
-
-@pytest.mark.parametrize("in_group", [True, False])
-def test_a_learning_rate_as_the_multiplier_gets_a_warning(in_group):
-    model = nn.Linear(3, 2)
-    optimizer = ASDM2([{"params": model.parameters(), "lr": 1e-3 if in_group else 1.0}])
-    scheduler = None if in_group else OneCycleLR(optimizer, 3e-3, 100, cycle_momentum=False)
-    with pytest.warns(UserWarning, match="looks like a learning rate") as warned:
-        train(model, optimizer, scheduler)
-    assert len(warned) == 1
-
-
-def test_a_slow_warm_up_gets_none():
-    model = nn.Linear(3, 2)
-    optimizer = ASDM2(model)
-    train(model, optimizer, LinearLR(optimizer, 1e-6, total_iters=100_000))  # warnings are errors
-    assert optimizer.param_groups[0]["lr"] < 1e-3
 
 
 def test_a_closure_on_a_copy_of_the_model_gets_a_warning():

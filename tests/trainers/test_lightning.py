@@ -164,8 +164,23 @@ def test_fp16_is_refused():
         fit(Regression(mlp()), rows(1), plugins=plugin)
 
 
-def test_without_the_callback_accumulation_is_refused():
+def test_the_default_needs_no_callback_to_accumulate_and_clip():
     module = Regression(mlp())
+    start, (expected, _, _) = weights(module), plain_run(module.model, Config())
+    fit(module, rows(), callbacks=[])
+    assert_close(module, expected, start)
+
+
+def test_the_default_needs_no_callback_for_fp16():
+    plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=64.0))
+    module = Regression(mlp(dtype=torch.float32))
+    start, (expected, _, _) = weights(module), plain_run(module.model, Config(), steps=8)
+    fit(module, rows(8), plugins=plugin, callbacks=[])
+    assert_close(module, expected, start, 0.1)
+
+
+def test_without_the_callback_a_preset_refuses_accumulation():
+    module = Regression(mlp(), Config.paper("n"))
     before = weights(module)
     with pytest.raises(ValueError, match=r"asdm2\.lightning"):
         fit(module, rows(1), callbacks=[])

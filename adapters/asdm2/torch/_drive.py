@@ -12,6 +12,21 @@ from ._weights import Groups, Weights
 _NEUTRAL = {"lr": 1.0, "weight_decay": 0.0}
 
 
+def relative(groups: Groups, peak: Any) -> tuple[Groups, Any]:
+    """The groups' settings with each "lr" over the largest so far, and that largest."""
+    for group in groups:
+        for name in _NEUTRAL:
+            check_setting(name, group[name])
+        rate = group["lr"]
+        if isinstance(rate, Tensor) or isinstance(peak, Tensor):
+            tensor, other = (rate, peak) if isinstance(rate, Tensor) else (peak, rate)
+            peak = tensor.reshape(()).double().clamp(min=other)
+        else:
+            peak = max(peak, float(rate))
+    divisor = peak + (peak == 0)
+    return [{"lr": x["lr"] / divisor, "weight_decay": x["weight_decay"]} for x in groups], peak
+
+
 class Drive:
     """A setting is a plain number while it has no effect, so that the core can leave it out.
 
@@ -32,11 +47,9 @@ class Drive:
         for key, last in self._last.items():
             value = groups[key[0]][key[1]]
             if isinstance(value, Tensor):
-                check_setting(key[1], value)
                 self._holder(*key).copy_(value.reshape(()))
                 self._last[key] = -1.0
             elif value != last:
-                check_setting(key[1], value)
                 self._holder(*key).fill_(value)
                 self._last[key] = value
         return len(self._holders) != before

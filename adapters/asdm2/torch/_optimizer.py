@@ -45,9 +45,11 @@ class ASDM2(torch.optim.Optimizer):
     True
 
     Args:
-        params: A module, its parameters, or groups of them. A group's "lr" multiplies the tuned
-            rate and is 1 by default; its "weight_decay" replaces that of `config`.
-        config: By default `Config()`.
+        params: A module, its parameters, or groups of them.
+        config: By default `Config()`. A number in its place is `lr`.
+        lr: Only ratios matter. A group's "lr", over the largest that any step has seen, multiplies
+            the tuned rate, so a script's own rate and scheduler can stay.
+        weight_decay: As in AdamW. It replaces that of `config`, and a group's replaces it.
         module: The model, where `params` is not one. Without it, the modules that own the
             parameters are looked up at the first step.
         average: Whether the paper's presets leave θ̄ in the model between steps, or else θ. The
@@ -56,24 +58,31 @@ class ASDM2(torch.optim.Optimizer):
             autograd could give Hessian products.
         compile: Whether to compile the optimizer's own arithmetic. By default that happens once
             the run is long enough to repay the wait.
+        others: The rest of Adam's and SGD's arguments, such as `betas`. They play no part.
     """
 
     def __init__(
         self,
         params: nn.Module | ParamsT,
-        config: Config | None = None,
+        config: Config | float | Tensor | None = None,
         *,
+        lr: float | Tensor = 1.0,
+        weight_decay: float | None = None,
         module: nn.Module | None = None,
         average: bool = True,
         exact_products: bool = True,
         compile: bool | None = None,
         **others: Any,
     ) -> None:
+        if isinstance(config, int | float | Tensor):
+            config, lr = None, config
         _refusals.check_arguments(config, module, others)
         if isinstance(params, nn.Module):
             module, params = params if module is None else module, params.parameters()
         config = config or Config()
-        super().__init__(params, {"lr": 1.0, "weight_decay": config.weight_decay})
+        decay = config.weight_decay if weight_decay is None else weight_decay
+        # Cyclic schedulers insist on a momentum that they can overwrite.
+        super().__init__(params, {"betas": (0.9, 0.999), **others, "lr": lr, "weight_decay": decay})
         self._trainee = Trainee(module, config, exact_products, compile)
         self._now = _Now(average)
 

@@ -10,12 +10,15 @@ from torch import Tensor, nn
 
 from asdm2core import Config
 
-from .._multipliers import warn_if_a_rate
-
 EXAMPLE = """
     for x, y in batches:
         loss = optimizer.step(lambda: loss_function(model(x), y))
 """
+# What a script gives to Adam or SGD for their own arithmetic, which ASDM2 replaces.
+_OF_OTHER_OPTIMIZERS = {
+    *("betas", "eps", "amsgrad", "momentum", "dampening", "nesterov"),
+    *("foreach", "fused", "maximize"),
+}
 _TRAINERS = (
     "With a trainer, use its integration: asdm2.lightning.ASDM2Callback, "
     "asdm2.transformers.ASDM2Trainer or asdm2.accelerate.backward."
@@ -97,14 +100,11 @@ def check_setting(name: str, value: Any) -> None:
 def check_group(group: dict[str, Any]) -> None:
     for name in ("lr", "weight_decay"):
         check_setting(name, group[name])
-    if unused := sorted({"betas", "momentum", "eps", "maximize", "nesterov"} & set(group)):
-        raise ValueError(
-            f"ASDM2 would ignore a group's {unused}. A group can have 'lr', which multiplies the "
-            "tuned rate, and 'weight_decay'; the other settings are in Config."
-        )
+    if group.get("maximize"):
+        raise ValueError("ASDM2 only minimizes. Leave maximize out, and negate the loss.")
 
 
-def check_progress(groups: list[dict[str, Any]], *, reached: bool) -> None:
+def check_progress(*, reached: bool) -> None:
     """Warn of a run that is valid, but will go nowhere."""
     if not reached:
         warnings.warn(
@@ -112,10 +112,6 @@ def check_progress(groups: list[dict[str, Any]], *, reached: bool) -> None:
             "with the model that the optimizer was made for, and not with a copy.",
             stacklevel=2,
         )
-    # Schedulers keep their peak under one of the other two names.
-    rates = [group.get(name, 0) for group in groups for name in ("lr", "initial_lr", "max_lr")]
-    if not any(isinstance(x, Tensor) for x in rates):
-        warn_if_a_rate(max(rates), "The groups' 'lr'")
 
 
 def callers() -> dict[str, Any]:
@@ -132,7 +128,7 @@ def check_caller(*, repeats: bool) -> None:
     """Trainers that accumulate hand over the last micro-batch alone, and nothing shows it."""
     accelerated, module = map(callers().get, ("AcceleratedOptimizer", "LightningModule"))
     if (accelerated and accelerated.gradient_state.num_steps > 1) or (
-        module is not None and module.trainer.accumulate_grad_batches > 1
+        repeats and module is not None and module.trainer.accumulate_grad_batches > 1
     ):
         raise ValueError(
             "Under gradient accumulation this trainer would show ASDM2 only the last micro-batch "
@@ -147,15 +143,11 @@ def check_caller(*, repeats: bool) -> None:
 
 
 def check_arguments(config: Any, module: Any, others: dict[str, Any]) -> None:
-    if others:
+    if unknown := sorted(set(others) - _OF_OTHER_OPTIMIZERS):
         raise TypeError(
-            f"ASDM2 takes no {sorted(others)}. It finds its own learning rate, which a group's "
-            "'lr' can multiply. Pass other settings as in Config(weight_decay=0.01)."
+            f"ASDM2 takes no {unknown}. Pass its own settings as in Config(clip_norm=1.0)."
         )
     if not isinstance(config, Config | None):
-        raise TypeError(
-            f"config must be a Config, not a {type(config).__name__}. There is no learning rate to "
-            "give; pass other settings as in Config(weight_decay=0.01)."
-        )
+        raise TypeError(f"config must be a Config, not a {type(config).__name__}.")
     if not isinstance(module, nn.Module | None):
         raise TypeError(f"module must be a torch.nn.Module, not a {type(module).__name__}.")

@@ -18,7 +18,7 @@ from ._run import Run
 from ._trainee import Trainee
 from ._weights import Groups
 
-_CHECKED_CALL = 20  # by then any scheduler is attached
+_CHECKED_CALL = 20
 
 
 class Step:
@@ -42,8 +42,11 @@ class Step:
         if self._run.measures() or (self._run.swaps and not trainee.findings.repeatable):
             self._replay = Replay(self.params, self._modules)
         self._modules.begin()
-        for param in self.params:
-            param.grad = None
+        if self._run.swaps:  # a preset could not evaluate the earlier ones again
+            for param in self.params:
+                param.grad = None
+        else:
+            trainee.used.clear(self.params)
 
     def take(self, closure: Closure, average: bool) -> tuple[Any, Info]:
         if self._run.swaps:
@@ -52,7 +55,8 @@ class Step:
             self._show_theta()
             if self._replay:
                 self._replay.add(partial(evaluate, closure, self.params))
-            loss = evaluate(closure, self.params)
+            earlier = any(param.grad is not None for param in self.params)
+            loss = (evaluate_more if earlier else evaluate)(closure, self.params)
             self._note_parameters(loss)
             self._keep_writes()
             return loss, self._move(average)
@@ -112,6 +116,7 @@ class Step:
             del self._replay.parts[:-1]
 
     def undo(self) -> None:
+        self._trainee.used.note(self.params)  # the next step must not count them
         with torch.no_grad():
             self._modules.before.restore()
 
@@ -131,14 +136,15 @@ class Step:
 
     def _move(self, average: bool) -> Info:
         run = self._run = _with_gradient(self._trainee, self._run, self._groups)
+        settings = self._trainee.settings(self._groups)
         if self._replay is None:
-            info = run.step(self._groups, average)
+            info = run.step(settings, average)
         else:
             true = run.collect(self._untouched) if self._untouched else run.gradient
             self._untouched = None
             passes = Passes(run, self._modules, self._replay, self._trainee.findings, true)
             self.repeating = True
-            info = passes.step(self._groups, average)
+            info = passes.step(settings, average)
         self._modules.end(info, average and run.swaps)
         return info
 
@@ -147,7 +153,7 @@ def step_on_gradients(trainee: Trainee, groups: Groups, average: bool) -> Info:
     """The default's step along `.grad`, which the caller has filled."""
     run, _ = trainee.ready(groups)
     run.adopt_edits()
-    info = _with_gradient(trainee, run, groups).step(groups, average)
+    info = _with_gradient(trainee, run, groups).step(trainee.settings(groups), average)
     trainee.show()
     return info
 
@@ -156,6 +162,7 @@ def _with_gradient(trainee: Trainee, run: Run, groups: Groups) -> Run:
     if run.unreached:
         run = trainee.regrouped(groups)
     if run.state.calls == _CHECKED_CALL:
-        check_progress(groups, reached=len(run.unreached) < len(run.weights.params))
+        check_progress(reached=len(run.unreached) < len(run.weights.params))
     run.take_gradient()
+    trainee.used.note(run.weights.params)
     return run

@@ -100,7 +100,7 @@ class TorchEngine(Engine):
         return program, form
 
     def _stays_eager(self, args: Any) -> bool:
-        """New inverse roots are rare, and slow to compile."""
+        """The first step comes once. New inverse roots are rare, and slow to compile."""
         plan = next(x for x in args if isinstance(x, Plan))
         affordable = self._device.type != "cpu" or self.backend.size() <= LARGEST_UNCOMPILED
-        return bool(plan.refresh) and affordable
+        return bool(plan.first or (plan.refresh and affordable))

@@ -7,7 +7,9 @@ from torch import Tensor, nn
 
 from asdm2core import Config
 
+from ._drive import relative
 from ._engine_choice import first_compiled_step
+from ._gradients import Used
 from ._modules import Modules
 from ._passes import Findings
 from ._programs import Compiler, Stopwatch
@@ -31,6 +33,8 @@ class Trainee:
         self.compiling = Stopwatch()
         self.compiler = Compiler(bool(compile), self.compiling)
         self.run: Run | None = None
+        self.used = Used()
+        self._peak: Any = 0.0  # the largest "lr" of any step
         self._modules: Modules | None = None
         self._correction: list[list[float]] = []  # of BatchNorm, while there are no modules
         # State outside the run: of parameters that are frozen now, or all of it after unpickling.
@@ -43,6 +47,11 @@ class Trainee:
             self._modules = Modules(self.module, run.weights.params, self._correction)
         self._choose_engine(run)
         return run, self._modules
+
+    def settings(self, groups: Groups) -> Groups:
+        """Each group's multiplier and weight decay, for the step that is being taken."""
+        settings, self._peak = relative(groups, self._peak)
+        return settings
 
     def started(self) -> bool:
         return bool(self.run or self._parked)
@@ -115,7 +124,8 @@ class Trainee:
         if saved is None or any(p not in known for p in trainable):
             fresh = save(Run(Weights(groups, ()), self.config, self.compiling))
             saved, known = saved or fresh, fresh.tensors | known
-        ours = {"exact": self.findings.exact, "batch_norm": self._batch_norm()}
+        ours: dict[str, Any] = {"exact": self.findings.exact, "batch_norm": self._batch_norm()}
+        ours["peak"] = float(self._peak)
         return Saved(saved.shared | ours, known)
 
     def _batch_norm(self) -> list[list[float]]:
@@ -130,6 +140,7 @@ class Trainee:
             self.run = self._parked = None
         self._modules, self._correction = None, saved.shared["batch_norm"]
         self.findings.exact = self.may_be_exact and saved.shared["exact"]
+        self._peak = saved.shared["peak"]
 
     def take_over(self, saved: Saved, groups: Groups) -> None:
         """Go on with a run from another library, whose weights replace the model's."""

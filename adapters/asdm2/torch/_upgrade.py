@@ -40,7 +40,9 @@ def _from_format_3(saved: Saved) -> Saved:
         names = [f"factors_{kind}_{side}" for side in (0, 1)]
         stacks = [own[name] for own in tensors.values() for name in names if name in own]
         entries |= {f"factors.{kind}.{i}": x for i, x in enumerate(stacks)}
-    shared = upgraded(shared | {"state": entries}, theta, complete(None, theta))
+    # An "lr" was a multiplier, whose peak was meant to be 1.
+    peak = 1.0 if shared["state"]["calls"] else 0.0
+    shared = upgraded(shared | {"state": entries, "peak": peak}, theta, complete(None, theta))
     new = split(shared, list(tensors), theta, Config(**shared["config"]), (), sharded=False)
     gone = "m" if shared["config"]["tuner"] == "slope" else ""
     for param, own in tensors.items():

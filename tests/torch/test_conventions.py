@@ -72,6 +72,16 @@ def test_a_script_written_for_adamw_keeps_its_arguments_and_only_ratios_act(sche
     assert_close(model, plain.model, start)
 
 
+def test_a_cyclic_scheduler_needs_no_betas():
+    model = mlp()
+    optimizer = ASDM2(model)
+    scheduler = OneCycleLR(optimizer, 1e-3, total_steps=10)
+    for count in range(9):
+        train(model, optimizer, [count])
+        scheduler.step()
+    assert optimizer.info.rate < 0.1 * optimizer.info.step_size / (1 - optimizer.info.momentum)
+
+
 def test_the_largest_rate_is_saved():
     model, other = mlp(), mlp()
     optimizer, resumed = train(model, ASDM2(model, lr=1e-3), 5), ASDM2(other)

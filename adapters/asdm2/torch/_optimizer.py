@@ -81,8 +81,9 @@ class ASDM2(torch.optim.Optimizer):
             module, params = params if module is None else module, params.parameters()
         config = config or Config()
         decay = config.weight_decay if weight_decay is None else weight_decay
-        # Cyclic schedulers insist on a momentum that they can overwrite.
-        super().__init__(params, {"betas": (0.9, 0.999), **others, "lr": lr, "weight_decay": decay})
+        super().__init__(params, others | {"lr": lr, "weight_decay": decay})
+        # Cyclic schedulers insist on one to overwrite. Checkpoints need no such key in the groups.
+        self.defaults.setdefault("momentum", 0.0)
         self._trainee = Trainee(module, config, exact_products, compile)
         self._now = _Now(average)
 

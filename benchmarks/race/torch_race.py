@@ -22,6 +22,8 @@ from .peers import Peer
 from .task import Task, split
 from .torch_model import trained
 
+_NORM_ROWS = 1024  # For BatchNorm's statistics. From 64, a fine-tune's loss is a tenth higher.
+
 
 class _Ours(torch_peers.Stepper):
     def __init__(self, model: nn.Module, config: Config) -> None:
@@ -129,7 +131,7 @@ class Run:
         if norms := [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]:
             for norm in norms:
                 norm.train().momentum = 1.0
-            model(*self._probe)
+            model(*(array[:_NORM_ROWS] for array in self._train))
         return model.eval()
 
     @torch.no_grad()

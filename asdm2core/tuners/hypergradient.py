@@ -131,13 +131,13 @@ def adjust(
     starting = started < config.t0
     opening = _start_up(xp, state.settings.step_size, started, products.start, g2, theta2)
     for decay in drive.weight_decay:  # a curvature too, and all that there is beside a tiny loss
-        opening = opening / at_least(xp, 2 * decay * opening, 1.0)
+        opening = at_most(xp, opening, ratio(xp, 0.5, decay + 0 * g2, math.inf))
     alpha = xp.where(starting, xp.log(opening), alpha)
     eta = xp.where(starting, math.log(2), eta)
     nu = xp.where(starting, tuner.nu, nu)
     alpha = _capped(xp, alpha, admitted.unit, config)
 
-    # Lines 24-27. A ratio with a zero in it knows nothing, and sets no bound.
+    # Lines 24-27. A ratio with a zero or an overflow in it knows nothing, and sets no bound.
     beta0 = 0.5 * xp.sqrt(
         at_most(xp, _bound(xp, a_beta2, h_beta2), _bound(xp, a_lambda2, h_lambda2))
     )
@@ -211,7 +211,8 @@ def _start_up(
     xp: Namespace, previous: Array, started: Array, k: Array, g2: Array, theta2: Array
 ) -> Array:
     """β of line 9, kept from moving θ by more than its own length."""
-    bound = xp.sqrt(ratio(xp, at_least(xp, theta2, 1.0), g2, math.inf))
+    least = float(xp.finfo(g2.dtype).smallest_normal)  # a clip can make the square underflow
+    bound = xp.sqrt(at_least(xp, theta2, 1.0)) / xp.sqrt(at_least(xp, g2, least))
     past = xp.astype(started, k.dtype)
     mean_k = (past * ratio(xp, 0.5, previous, 0.0) + k) / (past + 1)
     flat = xp.where(started == 0, FLAT_START * bound, previous)
@@ -246,7 +247,7 @@ def _normalized(xp: Namespace, q: Array, mean_square: Array) -> Array:
 
 
 def _bound(xp: Namespace, top: Array, bottom: Array) -> Array:
-    return xp.where(top > 0, ratio(xp, top, bottom, math.inf), math.inf)
+    return xp.where((top > 0) & xp.isfinite(bottom), ratio(xp, top, bottom, math.inf), math.inf)
 
 
 def _mean(xp: Namespace, w: Array, old: Array, square: Array) -> Array:

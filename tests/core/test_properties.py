@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from asdm2core import Backend, export_state, import_state, init, pack, unpack, unpack_state
@@ -37,6 +37,9 @@ def with_extras(config, extras):
 @each_config
 @seeded
 @given(shapes, dtypes, extras, st.lists(st.tuples(scales, st.integers(1, 6)), max_size=6))
+@example([()], "float32", {"weight_decay": 0.01}, [(1e-12, 3)])
+@example([()], "float32", {"weight_decay": 0.01}, [(1e-9, 4)])
+@example([()], "float32", {"clip_norm": 1e-3}, [(1e22, 1)])
 def test_any_sequence_of_scales_leaves_a_finite_state(config, shapes, dtype, extras, phases):
     problem = Bowl(shapes, dtype)
     run = Run.start(problem.start, with_extras(config, extras))

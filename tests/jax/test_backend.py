@@ -62,7 +62,7 @@ def compiled_step(config, params):
 def test_the_state_is_updated_in_place(config):
     """But for one array: the new θ and φ each need the old of both."""
     program = compiled_step(config, [drawn(40, 50)])
-    assert len(re.findall(r"= f32\[40,50\]\S* copy\(", program)) <= 1
+    assert len(re.findall(r"= f32\[40,50\]\S* copy\(", program.partition("ENTRY")[2])) <= 1
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's compiler")

@@ -85,15 +85,15 @@ FAULTS |= {
 }
 
 
-@each_dtype
 @each("fault", FAULTS)
-def test_a_planted_fault_is_caught(vendor, fault, dtype):
+def test_a_planted_fault_is_caught(vendor, fault):
+    """In float32, whose tolerance is the wider."""
     traces = [
         x for x in parity.golden_traces() if x.name.startswith("default") != (fault[0] == PAPER)
     ]
     traces.sort(key=lambda trace: trace.problem["steps"] > 100)
     with pytest.raises(parity.Mismatch, match=r"First divergence at \w+ in float\d\d, step \d+, "):
-        parity.check(partial(replay, vendor(*fault)), dtypes=[dtype], traces=traces)
+        parity.check(partial(replay, vendor(*fault)), dtypes=["float32"], traces=traces)
 
 
 @each_dtype

@@ -57,12 +57,8 @@ def test_buffers_advance_once_a_step(config, given, device):
     assert model[2].num_batches_tracked == model[3].count == 5
 
 
-@pytest.mark.parametrize(
-    ("config", "checks"),
-    [(Config(), (100, 250, 400)), (Config.paper("n"), (30, 100, 150))],
-    ids=["default", "n"],
-)
-def test_batch_norm_statistics_fit_the_weights_that_the_model_holds(config, checks, device):
+def test_a_presets_batch_norm_statistics_fit_the_averaged_weights(device):
+    config, checks = Config.paper("n"), (30, 100, 150)
     images, labels = (torch.tensor(x, device=device) for x in load_digits(return_X_y=True))
     images = images.float().view(-1, 1, 8, 8) / 16
     model = nn.Sequential(

@@ -12,14 +12,15 @@ class Used:
         self._seen: dict[int, tuple[weakref.ref[Tensor], int]] = {}
 
     def note(self, params: list[Tensor]) -> None:
-        grads = (p.grad for p in params)
-        self._seen = {id(x): (weakref.ref(x), x._version) for x in grads if x is not None}
+        for param in params:
+            if (grad := param.grad) is not None:
+                self._seen[id(param)] = weakref.ref(grad), grad._version
 
     def clear(self, params: list[Tensor]) -> None:
-        """Set to None each `.grad` that is as the last step left it."""
+        """Set to None each `.grad` that is as it was when noted."""
         for param in params:
-            if (grad := param.grad) is not None and id(grad) in self._seen:
-                reference, version = self._seen[id(grad)]
+            if (grad := param.grad) is not None and id(param) in self._seen:
+                reference, version = self._seen[id(param)]
                 if reference() is grad and grad._version == version:
                     param.grad = None
 

@@ -75,7 +75,8 @@ class ASDM2(torch.optim.Optimizer):
         **others: Any,
     ) -> None:
         if isinstance(config, int | float | Tensor):
-            config, lr = None, config
+            lr = config
+            config = None
         _refusals.check_arguments(config, module, others)
         if isinstance(params, nn.Module):
             module, params = params if module is None else module, params.parameters()
@@ -268,6 +269,8 @@ class ASDM2(torch.optim.Optimizer):
         except (TypeError, ValueError):
             self.param_groups.pop()
             raise
+        if hasattr(self, "_trainee"):  # nothing has cleared their gradients so far
+            self._trainee.used.note(param_group["params"])
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the state, θ and the configuration included. Save the model's as well."""

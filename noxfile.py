@@ -86,6 +86,6 @@ def lint(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def slow(session: nox.Session) -> None:
-    """Run the tests of the core that take minutes."""
-    install(session, "pytest", ".[jax]", *CORE_TOOLS)
-    session.run("pytest", "-m", "slow", "tests/core", LONG_RUNS, *session.posargs)
+    """Run the tests that take minutes."""
+    install(session, "pytest", ".[jax]", TORCH, "scikit-learn", *CORE_TOOLS)
+    session.run("pytest", "-m", "slow", "tests/core", "tests/torch", LONG_RUNS, *session.posargs)

@@ -110,6 +110,7 @@ def test_large_tensors_are_aligned_but_start_at_different_places_in_a_page(dtype
     assert _memory.empty_strided(shape, (1, 4), dtype).stride() == (1, 4)
 
 
+@pytest.mark.slow
 def test_a_large_models_programs_take_their_memory_from_us(monkeypatch, compiled_programs):
     asked, allocate = [], _memory.empty_strided
     monkeypatch.setattr(_memory, "LARGE", 64)
@@ -151,6 +152,7 @@ def test_the_switch_to_compiled_steps_follows_the_core_and_resumes_bit_for_bit(
     assert_identical(snapshot(*twin), snapshot(model, optimizer))
 
 
+@pytest.mark.slow
 def test_a_compiled_transpose_with_odd_rows(compiled_programs):
     model, config = nn.Linear(6, 2, bias=False).double(), Config(block=3)
     plain, start = Plain(model, config).train(2), weights(model)

@@ -14,7 +14,7 @@ from ._scalars import rebuild
 from ._state import State
 
 FORMAT = 4
-BY_TENSOR = "shares", "tuner.table"  # the entries that have a row for each tensor
+BY_TENSOR = "shares", "average.table", "tuner.table"  # the entries that have a row for each tensor
 
 
 def export_state(state: State, config: Config) -> dict[str, Any]:

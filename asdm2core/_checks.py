@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 from ._backend import Backend
@@ -119,22 +118,6 @@ def checked_vector(name: str, value: Any, theta: Any, leaves: Vector, backend: B
                 f"{name} gave dtype {part.dtype} for theta[{i}]. Give real floating-point values."
             )
     return parts
-
-
-def per_leaf(name: str, value: Any, count: int) -> tuple[Any, ...]:
-    """A scalar setting, or one for each leaf, as one for each leaf."""
-    values = tuple(value) if isinstance(value, Sequence) else (value,)
-    if isinstance(value, Sequence) and len(values) != count:
-        raise ValueError(
-            f"{name} has {len(values)} entries, but theta has {count} arrays. "
-            "Pass one number, or one for each array."
-        )
-    for x in values:
-        valid = 0 <= float(x) < math.inf if isinstance(x, Real) else getattr(x, "shape", 0) == ()
-        if not valid:
-            raise ValueError(f"{name} must be a finite scalar, 0 or more, but it is {x!r}.")
-    values = tuple(float(x) if isinstance(x, Real) else x for x in values)
-    return values if isinstance(value, Sequence) else values * count
 
 
 def _check_library(name: str, value: Any, like: Array) -> None:

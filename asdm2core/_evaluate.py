@@ -42,6 +42,10 @@ class Evaluator(NamedTuple):
     def gradient(self, point: Vector) -> Vector:
         return self.checked("grad", self.grad(shaped_like(self.given, point)))
 
+    def first_gradient(self, given: Any) -> Vector:
+        """The gradient to step along: the caller's, or else that at θ."""
+        return self.gradient(self.theta) if given is None else self.checked("gradient", given)
+
     def gradient_at_average(self, theta_bar: Vector) -> Vector:
         if self.grad_bar is None:
             return self.gradient(theta_bar)

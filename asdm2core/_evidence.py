@@ -1,4 +1,4 @@
-"""The evaluations that a step needs. They all come before any of its arithmetic."""
+"""The evaluations that a preset's step needs. They all come before any of its arithmetic."""
 
 from typing import Any, NamedTuple
 
@@ -24,14 +24,14 @@ class Evidence(NamedTuple):
 
 def gather(loss: Evaluator, gradient: Any, state: State, plan: Plan, runs: Runs) -> Evidence:
     backend, tuner = loss.backend, state.tuner
-    g = loss.gradient(loss.theta) if gradient is None else loss.checked("gradient", gradient)
+    g = loss.first_gradient(gradient)
     if not plan.measure:
         return Evidence(g, None)
     base = None
     if loss.hvp is None:
         # A gradient that the caller transformed cannot be compared with one from `grad`.
         base = g if gradient is None else loss.gradient(loss.theta)
-    theta_bar = backend.run(average_of, backend.xp, loss.theta, state)
+    theta_bar = backend.run(average_of, loss.theta, state, backend)
     g_bar = loss.gradient_at_average(theta_bar)
     del theta_bar
     return Evidence(

@@ -28,6 +28,7 @@ def upgraded(exported: Mapping[str, Any], theta: Vector, backend: Backend) -> di
         if config.normalizer == "matrix":
             _recut(entries, theta, config, backend)
         if config.tuner == "slope":
+            _keep_average(entries, theta, backend)
             _retune(entries, theta, old["normalizer"] == "none", exported["frozen"], backend)
     except KeyError as error:
         raise ValueError(
@@ -43,6 +44,19 @@ def _config(old: Mapping[str, Any]) -> Config:
         kept["tuner"] = "slope"
         kept["normalizer"] = "diagonal" if old["normalizer"] == "none" else old["normalizer"]
     return Config(**kept)
+
+
+def _keep_average(entries: dict[str, Any], theta: Vector, backend: Backend) -> None:
+    """Format 3 held θ − θ̄."""
+    xp, phi = backend.xp, []
+    for i, x in enumerate(theta):
+        phi.append(converted(xp, f"phi.{i}", entries.pop(f"phi.{i}"), x))
+        if (lost := entries.get(f"residual.{i}")) is not None:
+            x = x + converted(xp, f"residual.{i}", lost, x)
+        entries[f"average.point.{i}"] = x - phi[i]
+    (distance,) = backend.by_tensor((x * x,) for x in phi)
+    entries["average.table"] = xp.stack([distance, 0 * distance], axis=1)
+    entries["average.skipped"] = 0
 
 
 def _retune(

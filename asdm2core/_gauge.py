@@ -27,6 +27,9 @@ class Admitted(NamedTuple):
     live: Array  # whether this step changes anything
     skipped: Array
 
+    def next_t(self, xp: Namespace) -> Array:
+        return self.t + xp.astype(self.live & (self.t < 2**31 - 1), self.t.dtype)
+
     def gradient(self, xp: Namespace, factor: Any = 1.0) -> Vector:
         """In the new unit, times `factor`; 0 if the step is skipped."""
         shrink = factor / self.unit
@@ -41,32 +44,52 @@ def admit(
     check: Any,
     backend: Backend,
 ) -> Admitted:
-    xp, old = backend.xp, state.gauge
-    due = check
+    unit, fresh = unit_for(g, state, config, check, backend)
+    # A compiler may give a division a pass and a buffer of its own, but fuses a product.
+    shrink = 1 / unit
+    norm2 = backend.total((x * shrink) ** 2 for x in g)
+    return judge(backend.xp, norm2, unit, fresh, others_usable(unit), state, config)._replace(raw=g)
+
+
+def unit_for(
+    g: Vector, state: State, config: Config, check: Any, backend: Backend
+) -> tuple[Array, Any]:
+    """The unit to measure g in, and whether it is new; False on the host if it cannot be."""
+    xp, old, due = backend.xp, state.gauge, check
     if backend.cond and check is not False:
         due = check & ((state.t == 0) | (old.outliers >= PATIENCE))  # saves two passes
-    unit, fresh = backend.branch(
+    return backend.branch(
         due,
         lambda: _first_unit(g, state, config, backend),
         lambda: (old.unit, False if check is False else xp.zeros_like(state.t, dtype=xp.bool)),
     )
-    # A compiler may give a division a pass and a buffer of its own, but fuses a product.
-    shrink = 1 / unit
-    norm2 = backend.total((x * shrink) ** 2 for x in g)
+
+
+def judge(
+    xp: Namespace,
+    norm2: Array,
+    unit: Array,
+    fresh: Any,
+    others_usable: Any,
+    state: State,
+    config: Config,
+) -> Admitted:
+    """The verdict on a gradient of this squared norm, without the gradient itself."""
+    old, check = state.gauge, fresh is not False
     fits = norm2 / SPIKE <= old.peak  # NaN fails
     begun, outlier, restart = state.t > 0, ~fits, False
-    if check is not False or config.tracking:
+    if check or config.tracking:
         # If the unit came from an outlier, the later gradients are far too small instead.
         dwarfed = begun & (norm2 < _negligible(old, config))
         outlier = outlier | (dwarfed if config.tracking else dwarfed & (state.t <= config.t0))
-    if check is not False:
+    if check:
         fits = xp.where(fresh, xp.isfinite(norm2), fits)
         begun, outlier = begun | fresh, xp.where(fresh, ~fits, outlier)
-    usable = fits & others_usable(unit)
+    usable = fits & others_usable
     if state.factors.roots:
         usable = usable & (unit * xp.sqrt(norm2) < float(xp.finfo(unit.dtype).max) / HEADROOM)
     live = usable & begun
-    if check is not False:
+    if check:
         restart = live & fresh & (state.t <= YOUNG) if config.tracking else live & fresh
         unit = xp.where(live, unit, old.unit)
     outliers = xp.where(outlier, old.outliers + 1, 0)
@@ -82,7 +105,7 @@ def admit(
         next_unit = at_least(xp, next_unit * xp.sqrt(drift), floor)
     peak = choose(xp, restart, norm2, at_least(xp, old.peak, norm2))
     return Admitted(
-        raw=g,
+        raw=(),
         norm2=norm2,
         gauge=Gauge(next_unit, peak, outliers),
         unit=unit,

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from . import _average
 from ._backend import Backend, complete
 from ._blocks import runs_of
 from ._checks import check_config, check_fit, check_parameters, leaves_of, shaped_like
-from ._compat import Array, Namespace, Vector, device
+from ._compat import Array, Vector, device
 from ._config import Config
-from ._precision import narrowed, widened, working_dtype
-from ._state import Gauge, Settings, State
+from ._precision import cast, narrowed, widened, working_dtype
+from ._state import Gauge, Settings, State, like_theta
 from ._whitening import initial_factors
 from .tuners import hypergradient, slope
 
@@ -41,7 +42,8 @@ def init(theta: Any, config: Config, *, backend: Backend | None = None) -> State
         settings=Settings(scalar(), scalar(0.5), scalar(1.0), scalar(0.99)),
         shares=xp.ones((len(backend.sizes()),), dtype=dtype, device=place),
         m=zeros() if paper else (),
-        phi=zeros(),
+        phi=zeros() if paper else (),
+        average=None if paper else _average.first(cast(xp, leaves, dtype), counter(), backend),
         mean_square=() if config.normalizer == "none" else zeros(),
         factors=initial_factors(xp, runs_of(backend.layout, config), scalar()),
         residual=tuple(None if x.dtype == dtype else xp.zeros_like(x, dtype=dtype) for x in leaves),
@@ -54,11 +56,16 @@ def init(theta: Any, config: Config, *, backend: Backend | None = None) -> State
 def averaged(theta: Any, state: State, *, backend: Backend | None = None) -> Any:
     """θ̄, the running average of θ: the presets' answer, and a less noisy one for the default."""
     leaves = leaves_of(theta)
-    check_fit(leaves, state.phi)
-    return shaped_like(theta, average_of(complete(backend, leaves).xp, leaves, state))
+    check_fit(leaves, like_theta(state))
+    backend = complete(backend, leaves)
+    with backend.quiet():
+        return shaped_like(theta, average_of(leaves, state, backend))
 
 
-def average_of(xp: Namespace, theta: Vector, state: State) -> Vector:
+def average_of(theta: Vector, state: State, backend: Backend) -> Vector:
+    xp = backend.xp
+    if state.average is not None:
+        return narrowed(xp, _average.point(theta, state.residual, state.average, backend), theta)
     pairs = zip(widened(xp, theta, state.residual), state.phi, strict=True)
     return narrowed(xp, tuple(x - phi for x, phi in pairs), theta)
 

@@ -1,9 +1,7 @@
-"""From a gradient to a direction: clipping, the normalizer s, weight decay and the multiplier.
-
-All four make one map, whose derivative carries the sensitivities.
-"""
+"""From a gradient to a direction: clipping, whitening, and division by a root mean square."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ._backend import Backend
@@ -11,12 +9,12 @@ from ._blocks import Runs
 from ._compat import Array, Namespace, Vector
 from ._config import Config
 from ._gauge import Admitted
-from ._scalars import at_most, mix, ratio
+from ._scalars import at_most, ratio
 from ._schedule import Plan
 from ._state import State
-from ._whitening import Factors, observe, refreshed_roots, whiten
+from ._whitening import Factors, observe, refreshed_roots, whitened
 
-EVENING = 0.3  # at 1/2, a gradient far above its usual length would count no more for that
+SOFT_CLIP = 0.3  # at 1/2, a gradient far above its usual length would count no more for that
 
 
 class Normalizer(NamedTuple):
@@ -32,8 +30,7 @@ class Normalizer(NamedTuple):
         return self.divide(self.whiten(v))
 
     def whiten(self, v: Vector) -> Vector:
-        roots = self.factors.roots
-        return whiten(v, roots, self.runs, self.backend) if roots else v
+        return tuple(whitened(v, self.factors.roots, self.runs, self.backend))
 
     def divide(self, v: Vector) -> Vector:
         if not self.mean_square:
@@ -45,7 +42,7 @@ class Normalizer(NamedTuple):
 class Normalized(NamedTuple):
     s: Normalizer
     sg: Vector
-    clip: Any  # the factor by which the gradient was clipped or evened
+    clip: Any  # the factor by which the gradient was clipped
     w: Array  # the weight of the past in this step's running averages
 
 
@@ -53,76 +50,70 @@ def normalize(
     admitted: Admitted, state: State, config: Config, plan: Plan, runs: Runs, backend: Backend
 ) -> Normalized:
     """Line 4: update s with this gradient, and apply it."""
-    xp, clip = backend.xp, 1.0
+    xp = backend.xp
+    clip, w = clip_factor(xp, admitted, config), past_weight(xp, admitted, config.rho)
+    scale = xp.where(admitted.live, clip / admitted.unit, 0.0)
+    factors = updated_factors(admitted, scale, state.factors, None, plan, runs, backend)
+    s = Normalizer((), factors, runs, config.eps, backend)
+    # Scaling after the products, and not before, joins a pass that is needed anyway.
+    sg = admitted._replace(raw=s.whiten(admitted.raw)).gradient(xp, clip)
+    if state.mean_square:
+        pairs = zip(sg, state.mean_square, strict=True)
+        results = [divided(x, a * 1, w, config.eps, backend) for x, a in pairs]
+        sg, s = tuple(x for x, _ in results), s._replace(mean_square=tuple(a for _, a in results))
+    return Normalized(s, sg, clip, w)
+
+
+def clip_factor(xp: Namespace, admitted: Admitted, config: Config) -> Any:
+    """What the gradient is multiplied by, once it is in its unit."""
+    clip = 1.0
     if config.tracking and config.tuner == "slope":
-        clip = (0.5 + 0.5 * admitted.norm2) ** -EVENING
+        clip = (0.5 + 0.5 * admitted.norm2) ** -SOFT_CLIP
     if config.clip_norm is not None:
         limit = config.clip_norm / admitted.unit
         clip = at_most(xp, ratio(xp, limit, xp.sqrt(admitted.norm2), 1.0), clip)
+    return clip
 
-    old = state.factors
+
+def updated_factors(
+    admitted: Admitted,
+    scale: Array,
+    old: Factors,
+    exempt: Callable[[], Array] | None,
+    plan: Plan,
+    runs: Runs,
+    backend: Backend,
+) -> Factors:
+    """The whitening for this step. `exempt` tells which tensors are to do without."""
     seen, covariances = backend.branch(
         plan.observe,
-        lambda: observe(old, admitted.gradient(xp, clip), admitted.live, runs, backend),
+        lambda: observe(old, admitted.raw, scale, admitted.live, runs, backend),
         lambda: (old.seen, old.covariances),
     )
+    new = Factors(seen, covariances, old.roots)
     roots = backend.branch(
         plan.refresh,
-        lambda: refreshed_roots(Factors(seen, covariances, old.roots), admitted.live, backend),
+        lambda: refreshed_roots(new, admitted.live, exempt and exempt(), runs, backend),
         lambda: old.roots,
     )
-    s = Normalizer((), Factors(seen, covariances, roots), runs, config.eps, backend)
-    # Scaling after the products, and not before, joins a pass that is needed anyway.
-    g = admitted._replace(raw=s.whiten(admitted.raw)).gradient(xp, clip)
-    if config.tuner == "slope" and roots:
-        # Whitening would move entries that have no gradient: masked ones, or those of unused rows.
-        g = tuple(
-            x * xp.astype(raw != 0, x.dtype) if any(run.rows for run in leaf) else x
-            for x, raw, leaf in zip(g, admitted.raw, runs, strict=True)
-        )
-    w = xp.where(admitted.live, _past_weight(xp, admitted, config.rho), 1.0)
-    if state.mean_square:
-        pairs = zip(state.mean_square, g, strict=True)
-        s = s._replace(mean_square=tuple(mix(w, a, x * x) for a, x in pairs))
-    return Normalized(s, s.divide(g), clip, w)
+    return Factors(seen, covariances, roots)
 
 
-class Drive(NamedTuple):
-    """The caller's multiplier and weight decay, for each leaf."""
+def divided(
+    g: Array, mean_square: Array, w: Array, eps: float, backend: Backend
+) -> tuple[Array, Array]:
+    """(27) and (28) for one leaf: g over its root mean square, and the new mean square.
 
-    multiplier: tuple[Any, ...]
-    weight_decay: tuple[Any, ...]
-
-    def __call__(self, normalized: Vector, theta: Vector) -> Vector:
-        """k (s g + decay θ). It is linear, so it turns (s H a, a) into its own derivative."""
-        result = []
-        for k, decay, x, p in zip(*self, normalized, theta, strict=True):
-            decayed = x if isinstance(decay, float) and decay == 0 else x + decay * p
-            result.append(decayed if isinstance(k, float) and k == 1 else k * decayed)
-        return tuple(result)
-
-    def strongest(self, xp: Namespace, like: Array) -> Any:
-        """The largest multiplier."""
-        if all(isinstance(k, float) for k in self.multiplier):
-            return max(self.multiplier)
-        distinct = {id(k): k for k in self.multiplier}.values()
-        return xp.max(xp.stack([k + xp.zeros_like(like) for k in distinct]))
-
-    def by_tensor(self, like: Array, backend: Backend) -> Array:
-        """Each tensor's multiplier. `like` has an entry for each."""
-        xp, zeros = backend.xp, backend.xp.zeros_like(like)
-        if len({k if isinstance(k, float) else id(k) for k in self.multiplier}) == 1:
-            return zeros + self.multiplier[0]
-        pairs = zip(self.multiplier, backend.layout, strict=True)
-        return xp.concat([zeros[: len(shapes)] + k for k, shapes in pairs])
-
-    def decay_over(self, divisor: Array) -> "Drive":
-        """The same, with each weight decay divided."""
-        decays = (x if isinstance(x, float) and x == 0 else x / divisor for x in self.weight_decay)
-        return Drive(self.multiplier, tuple(decays))
+    Both arguments are overwritten.
+    """
+    mean_square *= w
+    mean_square = backend.add_product(mean_square, g * g, 1 - w)
+    g /= backend.xp.sqrt(mean_square + eps)
+    return g, mean_square
 
 
-def _past_weight(xp: Namespace, admitted: Admitted, rho: float) -> Array:
-    """w of (26)."""
+def past_weight(xp: Namespace, admitted: Admitted, rho: float) -> Array:
+    """w of (26), or 1 if the step is skipped."""
     past, log_rho = xp.astype(admitted.t, admitted.unit.dtype), math.log(rho)
-    return rho * xp.expm1(past * log_rho) / xp.expm1((past + 1) * log_rho)
+    w = rho * xp.expm1(past * log_rho) / xp.expm1((past + 1) * log_rho)
+    return xp.where(admitted.live, w, 1.0)

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
 
-from . import _tensors
 from ._blocks import runs_of
 from ._compat import Array, Layout, Vector, array_namespace
 from ._config import Config
+from ._segments import stacks
 from ._state import State
 from .tuners.hypergradient import Hypergradients, Sensitivity
 from .tuners.slope import Slopes
@@ -29,7 +29,7 @@ def unpack(leaves: Sequence[Array], layout: Layout) -> Vector:
     xp, tensors = array_namespace(leaves[0]), []
     for leaf, shapes in zip(leaves, layout, strict=True):
         flat, start = xp.reshape(leaf, (-1,)), 0
-        for count, shape in _tensors.stacks(tuple(shapes)):
+        for count, shape in stacks(tuple(shapes)):
             stop = start + count * math.prod(shape)
             if count > 8 and shape:  # one call for many; 0-d arrays might come out as scalars
                 tensors += xp.unstack(xp.reshape(flat[start:stop], (count, *shape)))
@@ -54,7 +54,7 @@ def unpack_state(state: State, config: Config, layout: Layout, shards: Layout = 
             for tensor in ((None,) * len(shapes) if leaf is None else unpack([leaf], (shapes,)))
         )
 
-    def stacks(packed: Vector) -> Vector:
+    def factors(packed: Vector) -> Vector:
         remaining, result = iter(packed), []
         for run in (run for leaf in runs_of(layout, config) for run in leaf):
             sides = [next(remaining) for _ in run.factor_shapes()]
@@ -64,7 +64,7 @@ def unpack_state(state: State, config: Config, layout: Layout, shards: Layout = 
                     result.append(side[i * blocks : (i + 1) * blocks, ...])
         return tuple(result)
 
-    return map_state(state, vector, stacks)
+    return map_state(state, vector, factors)
 
 
 def pack_state(state: State, config: Config, layout: Layout, shards: Layout = ()) -> State:
@@ -76,14 +76,14 @@ def pack_state(state: State, config: Config, layout: Layout, shards: Layout = ()
         groups = [([next(remaining) for _ in shapes], shapes) for shapes in shards or layout]
         return tuple(None if g[0] is None else pack(g, (shapes,))[0] for g, shapes in groups)
 
-    def stacks(single: Vector) -> Vector:
+    def factors(single: Vector) -> Vector:
         remaining, result = iter(single), []
         for run in (run for leaf in runs_of(layout, config) for run in leaf):
             tensors = [[next(remaining) for _ in run.factor_shapes()] for _ in range(run.tensors)]
             result += [xp.concat(list(side)) for side in zip(*tensors, strict=True)]
         return tuple(result)
 
-    return map_state(state, vector, stacks)
+    return map_state(state, vector, factors)
 
 
 def map_state(
@@ -102,7 +102,8 @@ def map_state(
     factors = state.factors
     return state._replace(
         m=state.m and vector(state.m),
-        phi=vector(state.phi),
+        phi=state.phi and vector(state.phi),
+        average=state.average and state.average._replace(point=vector(state.average.point)),
         mean_square=state.mean_square and vector(state.mean_square),
         residual=vector(state.residual),
         factors=factors._replace(

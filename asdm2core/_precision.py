@@ -14,16 +14,26 @@ def cast(xp: Namespace, vector: Vector, dtype: Array) -> Vector:
 
 def widened(xp: Namespace, theta: Vector, residual: Vector) -> Vector:
     """θ at the state's precision."""
-    pairs = zip(theta, residual, strict=True)
-    return tuple(x if r is None else xp.astype(x, r.dtype) + r for x, r in pairs)
+    return tuple(widened_leaf(xp, x, r) for x, r in zip(theta, residual, strict=True))
+
+
+def widened_leaf(xp: Namespace, leaf: Array, residual: Array) -> Array:
+    """A residual too large for rounding to have left it is from before a write, and is dropped."""
+    if residual is None:
+        return leaf
+    limits, wide = xp.finfo(leaf.dtype), xp.astype(leaf, residual.dtype)
+    spacing = float(limits.eps) * (xp.abs(wide) + float(limits.smallest_normal))
+    return wide + xp.where(xp.abs(residual) <= spacing, residual, 0.0)
+
+
+def split_leaf(xp: Namespace, wide: Array, dtype: Array) -> tuple[Array, Array]:
+    """A leaf in θ's dtype, and what rounding took from it, if anything."""
+    if wide.dtype == dtype:
+        return wide, None
+    narrow = xp.astype(wide, dtype)
+    return narrow, wide - xp.astype(narrow, wide.dtype)
 
 
 def narrowed(xp: Namespace, point: Vector, theta: Vector) -> Vector:
     """A point in the dtypes of θ."""
     return tuple(cast(xp, (p,), x.dtype)[0] for p, x in zip(point, theta, strict=True))
-
-
-def lost(xp: Namespace, point: Vector, theta: Vector) -> Vector:
-    """What `narrowed` took from `point` to give `theta`."""
-    pairs = zip(point, theta, strict=True)
-    return tuple(None if p.dtype == x.dtype else p - xp.astype(x, p.dtype) for p, x in pairs)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ._compat import Array, Vector
+from ._compat import Array, Namespace, Vector
 from ._whitening import Factors
 
 
@@ -42,6 +42,14 @@ class Gauge(NamedTuple):
     outliers: Array  # how many gradients in a row did not fit the unit
 
 
+class Average(NamedTuple):
+    """The default's θ̄."""
+
+    point: Vector
+    table: Array  # for each tensor: |θ − θ̄|² as it was left, and how often that has since shrunk
+    skipped: Array  # steps in a row
+
+
 class State(NamedTuple):
     """Everything but θ and the configuration. Treat it as opaque; `export_state` saves it."""
 
@@ -52,8 +60,19 @@ class State(NamedTuple):
     settings: Settings
     shares: Array  # each tensor's rate, over the common one
     m: Vector  # empty in the default, where the move of θ̄ stands in for it
-    phi: Vector  # θ − θ̄
+    phi: Vector  # θ − θ̄; empty in the default, whose θ may change between steps
+    average: Any  # an `Average` in the default, and None in the presets
     mean_square: Vector  # empty without a normalizer
     factors: Factors
     residual: Vector  # None for each leaf that is as wide as the state
     tuner: Any  # the state of a module of `tuners`; None once frozen
+
+
+def info_of(xp: Namespace, now: Settings, multiplier: Any, tuner: Any, skipped: Array) -> Info:
+    rate = multiplier * now.step_size / (1 - now.momentum)
+    return Info(*now, rate, xp.full_like(skipped, tuner is not None), skipped)
+
+
+def like_theta(state: State) -> Vector:
+    """A vector that every state has."""
+    return state.phi or state.average.point

@@ -36,31 +36,35 @@ def initial_factors(xp: Namespace, runs: Runs, like: Array) -> Factors:
     )
 
 
-def whiten(vector: Vector, roots: Vector, runs: Runs, backend: Backend) -> Vector:
-    xp, remaining, result = backend.xp, iter(roots), []
-    for i, (leaf, leaf_runs) in enumerate(zip(vector, runs, strict=True)):
+def whitened(vector: Vector, roots: Vector, runs: Runs, backend: Backend) -> Iterator[Array]:
+    """A leaf at a time, so that the whole need never be held."""
+    xp, remaining = backend.xp, iter(roots)
+    for i, leaf in enumerate(vector):
+        leaf_runs = runs[i] if roots else ()
         if not any(run.rows for run in leaf_runs):
-            result.append(leaf)
+            yield xp.reshape(leaf, leaf.shape)  # a compiler treats one array given twice as special
             continue
         whole, parts = backend.whole(i, leaf), []
         for run, part in _split(xp, whole, leaf_runs):
             left, right = _sides(run, remaining)
-            whitened = _right(xp, _left(xp, left, _padded(xp, part, run), run), right, run)
-            parts.append(_unpadded(xp, whitened, run))
+            part = _right(xp, _left(xp, left, _padded(xp, part, run), run), right, run)
+            parts.append(_unpadded(xp, part, run))
         if len(parts) > 1:
             parts = [xp.concat(parts, axis=None)]
-        result.append(backend.share(i, xp.reshape(parts[0], whole.shape)))
-    return tuple(result)
+        part = backend.share(i, xp.reshape(parts.pop(), whole.shape))
+        yield part
 
 
 def observe(
-    factors: Factors, g: Vector, live: Array, runs: Runs, backend: Backend
+    factors: Factors, g: Vector, scale: Array, live: Array, runs: Runs, backend: Backend
 ) -> tuple[Array, Vector]:
-    """The count and the covariances after one more gradient, which is 0 unless `live`."""
+    """The count and the covariances after one more gradient, `g` times `scale`."""
     xp, remaining, grams = backend.xp, iter(factors.roots), []
     for i, (leaf, leaf_runs) in enumerate(zip(g, runs, strict=True)):
         if not any(run.rows for run in leaf_runs):
             continue
+        leaf = backend.zero_unless_finite(leaf)
+        leaf *= scale
         for run, part in _split(xp, backend.whole(i, leaf), leaf_runs):
             left, right = _sides(run, remaining)
             padded = _padded(xp, part, run)
@@ -81,9 +85,14 @@ def observe(
     return seen, tuple(mix(weight, old, new) for old, new in pairs)
 
 
-def refreshed_roots(factors: Factors, live: Array, backend: Backend) -> Vector:
-    """New inverse roots. Blocks of one size go through the iteration together."""
-    xp = backend.xp
+def refreshed_roots(
+    factors: Factors, live: Array, exempt: Array, runs: Runs, backend: Backend
+) -> Vector:
+    """New inverse roots, or identities for the tensors that are `exempt`, if that is given.
+
+    Blocks of one size go through the iteration together.
+    """
+    xp, owners = backend.xp, _owners(runs)
     damping = DAMPING + EARLY_DAMPING * ratio(xp, 1.0, factors.seen**2, 1.0)
     roots = list(factors.roots)
     for size in sorted({root.shape[-1] for root in roots}):
@@ -91,12 +100,27 @@ def refreshed_roots(factors: Factors, live: Array, backend: Backend) -> Vector:
         stack = xp.concat([factors.covariances[i] for i in members])
         old = xp.concat([roots[i] for i in members])
         new = _inverse_root(stack, damping, backend)
+        if exempt is not None:
+            on = {"dtype": new.dtype, "device": device(new)}
+            index = backend.constant(xp, tuple(x for i in members for x in owners[i]), on)
+            plain = xp.take(exempt, xp.astype(index, xp.int32), axis=0)
+            new = xp.where(xp.reshape(plain, (-1, 1, 1)), xp.eye(size, **on), new)
         # A block with no gradient yet, or an iteration that overflowed, keeps its old root.
         usable = live & xp.all(xp.isfinite(new), axis=(1, 2), keepdims=True)
         parts = backend.split(xp.where(usable, new, old), [roots[i].shape[0] for i in members])
         for i, part in zip(members, parts, strict=True):
             roots[i] = part
     return tuple(roots)
+
+
+def _owners(runs: Runs) -> list[list[float]]:
+    """For each stack of blocks, the tensor that each belongs to."""
+    owners, first = [], 0
+    for run in (run for leaf in runs for run in leaf):
+        for blocks, *_ in run.factor_shapes():
+            owners.append([float(first + i * run.tensors // blocks) for i in range(blocks)])
+        first += run.tensors
+    return owners
 
 
 def _inverse_root(covariance: Array, damping: Array, backend: Backend) -> Array:

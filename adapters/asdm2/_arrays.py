@@ -7,11 +7,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import asdm2core as core
 from asdm2core import Config, Info
-from asdm2core._checks import check_callable, per_leaf
+from asdm2core._checks import check_callable
 from asdm2core._compat import Array, Vector, array_namespace
+from asdm2core._multipliers import checked_scalar
 
 from . import _archive, _exchange, _fit
 from ._buckets import Buckets
+from ._complex import as_complex, as_real, is_complex
 from ._tree import Tree
 
 
@@ -24,9 +26,8 @@ class _Group(NamedTuple):
 
     @classmethod
     def of(cls, array: Array, multiplier: Any, decay: Any) -> "_Group":
-        own_decay = () if decay is None else per_leaf("weight_decay", decay, 1)
-        (multiplier,) = per_leaf("multiplier", multiplier, 1)
-        return cls(str(array.dtype), float(multiplier), tuple(map(float, own_decay)))
+        own_decay = () if decay is None else (float(checked_scalar("weight_decay", decay)),)
+        return cls(str(array.dtype), float(checked_scalar("multiplier", multiplier)), own_decay)
 
 
 class ArrayOptimizer:
@@ -48,6 +49,7 @@ class ArrayOptimizer:
     _array_types: ClassVar[tuple[type[Any], ...]]
     _to_host: ClassVar[Callable[[Array], Any]]  # a NumPy copy
     _bucket_size: ClassVar[int]
+    _hooks: ClassVar[dict[str, Any]] = {}  # of `Backend`
 
     def __init__(
         self,
@@ -65,12 +67,13 @@ class ArrayOptimizer:
             raise ValueError("theta is empty. Pass at least one array.")
         self._shapes = [getattr(x, "shape", ()) for x in arrays]
         self._accepted: tuple[list[Any], list[Any]] = [], []  # the types and dtypes last checked
-        self._check(arrays, "The caller")
+        self._complex = list(map(is_complex, arrays))
+        arrays = self._as_real(arrays, "The caller")
 
         multipliers = self._tree.spread(multiplier, "multiplier")
         decays = self._tree.spread(weight_decay, "weight_decay")
         groups = list(map(_Group.of, arrays, multipliers, decays))
-        self._buckets = Buckets(self._shapes, groups, self._bucket_size)
+        self._buckets = Buckets([x.shape for x in arrays], groups, self._bucket_size)
         self._theta = self._buckets.pack(arrays)
         self._state = core.init(self._theta, self.config, backend=self._backend)
 
@@ -81,9 +84,13 @@ class ArrayOptimizer:
 
     @property
     def iterate(self) -> Any:
-        """A copy of θ, the noisier point that `params` averages."""
-        xp = self._backend.xp
-        return self._unpacked(tuple(xp.asarray(x, copy=True) for x in self._theta))
+        """A copy of θ, the noisier point that `params` averages. Assign to it to change θ."""
+        return self._unpacked(tuple(x.copy() for x in self._theta))
+
+    @iterate.setter
+    def iterate(self, theta: Any) -> None:
+        pairs = zip(self._packed(theta, "iterate"), self._theta, strict=True)
+        self._theta = tuple(new.astype(old.dtype) for new, old in pairs)
 
     @property
     def steps(self) -> int:
@@ -97,7 +104,7 @@ class ArrayOptimizer:
         *,
         multiplier: Any = 1.0,
     ) -> Info:
-        """Take one step on one minibatch. If anything raises, nothing has changed.
+        """Take one step on one minibatch. If `grad` raises, nothing has changed.
 
         Args:
             grad: Gives the gradient at a point shaped like `theta`, which it must not change. The
@@ -107,7 +114,7 @@ class ArrayOptimizer:
             multiplier: Scales this step, for a schedule.
         """
         check_callable(grad)
-        (scale,) = per_leaf("multiplier", [multiplier], 1)
+        scale = checked_scalar("multiplier", multiplier)
         groups, usual_decay = self._buckets.keys, self.config.weight_decay
         self._theta, self._state, info = core.step(
             self._theta,
@@ -115,9 +122,9 @@ class ArrayOptimizer:
             self.config,
             grad=self._on_buckets(grad, "grad"),
             hvp=None if hvp is None else self._on_buckets(hvp, "hvp"),
-            multiplier=[self._multiplier(scale * group.multiplier) for group in groups],
+            multiplier=[scale * group.multiplier for group in groups],
             weight_decay=[g.own_decay[0] if g.own_decay else usual_decay for g in groups],
-            backend=self._stepping_backend,
+            backend=self._backend,
         )
         self.info = info
         return info
@@ -187,30 +194,27 @@ class ArrayOptimizer:
     @property
     def _backend(self) -> core.Backend:
         # Not stored: a module would keep the optimizer from being copied or pickled.
-        return core.Backend(xp=array_namespace(self._theta[0]), layout=self._buckets.layout)
+        hooks = {"xp": array_namespace(self._theta[0]), "layout": self._buckets.layout}
+        return core.Backend(**hooks | self._hooks, in_place=self.config.tuner == "slope")
 
-    @property
-    def _stepping_backend(self) -> core.Backend:
-        """A library may add hooks that speed a step up."""
-        return self._backend
-
-    def _multiplier(self, value: Any) -> Any:
-        """A multiplier as those hooks want it."""
-        return value
+    def _packed(self, tree: Any, source: str) -> Vector:
+        return self._buckets.pack(self._as_real(self._tree.leaves(tree, source), source))
 
     def _unpacked(self, buckets: Vector) -> Any:
-        return self._tree.build(self._buckets.unpack(buckets))
+        pairs = zip(self._buckets.unpack(buckets), self._complex, strict=True)
+        return self._tree.build([as_complex(x) if complex else x for x, complex in pairs])
 
     def _on_buckets(self, function: Callable[..., Any], name: str) -> Callable[..., Vector]:
-        def packed(*points: Vector) -> Vector:
-            arrays = self._tree.leaves(self._evaluated(function, name, list(points)), name)
-            self._check(arrays, name)
-            return self._buckets.pack(arrays)
-
-        return packed
+        return lambda *points: self._packed(self._evaluated(function, name, list(points)), name)
 
     def _evaluated(self, function: Callable[..., Any], name: str, points: list[Vector]) -> Any:
-        return function(*map(self._unpacked, points))
+        """On copies, since the function may keep its argument and the step overwrites θ."""
+        return function(*(self._unpacked(tuple(x.copy() for x in point)) for point in points))
+
+    def _as_real(self, arrays: list[Any], source: str) -> list[Any]:
+        self._check(arrays, source)
+        pairs = zip(arrays, self._complex, strict=True)
+        return [as_real(x + 0j) if complex else x for x, complex in pairs]
 
     def _check(self, arrays: list[Any], source: str) -> None:
         """Packing would hide a wrong shape or dtype from the core's own checks."""
@@ -220,7 +224,8 @@ class ArrayOptimizer:
             and [x.shape for x in arrays] == self._shapes
         ):
             return
-        for name, x, shape in zip(self._tree.names, arrays, self._shapes, strict=True):
+        rows = zip(self._tree.names, arrays, self._shapes, self._complex, strict=True)
+        for name, x, shape, complex in rows:
             if not isinstance(x, self._array_types):
                 kind = f"{type(x).__module__.partition('.')[0]}.{type(x).__name__}"
                 raise TypeError(
@@ -232,7 +237,9 @@ class ArrayOptimizer:
                     f"{source} gave shape {x.shape} for {name}, which has shape {shape}. Give an "
                     "array of the parameter's own shape."
                 )
-            if not array_namespace(x).isdtype(x.dtype, "real floating"):
+            if not (
+                array_namespace(x).isdtype(x.dtype, "real floating") or complex and is_complex(x)
+            ):
                 raise TypeError(
                     f"{source} gave dtype {x.dtype} for {name}. Cast it to float32 or float64."
                 )

@@ -11,25 +11,31 @@ from asdm2core._compat import Array, Layout, Shape, Vector
 from ._exchange import reordered
 
 
-class Buckets:
+def members_of(shapes: Sequence[Shape], keys: Sequence[Any], capacity: int) -> list[list[int]]:
     """Arrays share a bucket if they agree in `keys`, until it holds `capacity` entries."""
+    # Matrices of one shape are whitened as a stack, and all other arrays as one run.
+    order = sorted(range(len(shapes)), key=lambda i: (keys[i], len(shapes[i]), shapes[i]))
+    members: list[list[int]] = []
+    for _, group in groupby(order, key=keys.__getitem__):
+        room = -1
+        for i in group:
+            size = math.prod(shapes[i])
+            if size > room:
+                members.append([])
+                room = capacity
+            members[-1].append(i)
+            room -= size
+    return members
+
+
+class Buckets:
+    """Copying arrays into the buckets of `members_of`, and out of them."""
 
     def __init__(self, shapes: Sequence[Shape], keys: Sequence[Any], capacity: int) -> None:
-        self._shapes = shapes
-        # Matrices of one shape are whitened as a stack, and all other arrays as one run.
-        self._order = sorted(range(len(shapes)), key=lambda i: (keys[i], len(shapes[i]), shapes[i]))
+        members, self._shapes = members_of(shapes, keys, capacity), shapes
+        self._order = [i for bucket in members for i in bucket]
         self._places = sorted(range(len(shapes)), key=self._order.__getitem__)
         self._sorted = self._order == sorted(self._order)
-        members: list[list[int]] = []
-        for _, group in groupby(self._order, key=keys.__getitem__):
-            room = -1
-            for i in group:
-                size = math.prod(shapes[i])
-                if size > room:
-                    members.append([])
-                    room = capacity
-                members[-1].append(i)
-                room -= size
         self.layout: Layout = tuple(tuple(shapes[i] for i in bucket) for bucket in members)
         self.keys = [keys[bucket[0]] for bucket in members]
 

@@ -53,8 +53,10 @@ def reordered(state: State, config: Config, shapes: Sequence[Shape], order: list
     rows = xp.asarray(order, device=device(state.shares))
     if isinstance(tuner := state.tuner, Slopes):
         tuner = tuner._replace(table=xp.take(tuner.table, rows, axis=0))
+    if average := state.average:
+        average = average._replace(table=xp.take(average.table, rows, axis=0))
     return map_state(
-        state._replace(shares=xp.take(state.shares, rows), tuner=tuner),
+        state._replace(shares=xp.take(state.shares, rows), tuner=tuner, average=average),
         lambda leaves: tuple(leaves[i] for i in order),
         lambda stacks: stacks and tuple(x for i in order for x in stacks[edges[i] : edges[i + 1]]),
     )

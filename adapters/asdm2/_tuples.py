@@ -21,8 +21,3 @@ def flattened(tree: Any, into: list[Any]) -> list[Any]:
         else:
             into.append(item)
     return into
-
-
-def key_of(function: Callable[..., Any], args: tuple[Any, ...], arrays: Any) -> tuple[Any, ...]:
-    """All that a trace depends on: in one run, an argument's place fixes its shape."""
-    return function, *(x.dtype if isinstance(x, arrays) else x for x in flattened(args, []))

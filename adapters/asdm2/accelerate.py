@@ -1,6 +1,6 @@
-"""ASDM2 in a training loop written with Hugging Face's accelerate.
+"""Helpers for Hugging Face's accelerate: `metrics` for logs, and `backward` for the presets.
 
-model, optimizer, loader = accelerator.prepare(model, ASDM2(model), loader)
+model, optimizer, loader = accelerator.prepare(model, ASDM2(model, config), loader)
 for batch in loader:
     with accelerator.accumulate(model):
         loss = backward(accelerator, optimizer, loss_function, batch)
@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from .torch import ASDM2
-from .torch._refusals import loss_scaling
+from .torch._errors import loss_scaling
 
 __all__ = ["backward", "check_accelerator", "metrics", "unwrap"]
 
@@ -33,9 +33,11 @@ def backward(
 ) -> Tensor:
     """In place of `accelerator.backward(loss_function(*batch))`. Returns the loss, detached.
 
-    On some steps `loss_function` runs again on the same batch, during `optimizer.step()`.
+    Under a preset `loss_function` runs again on the same batch, during `optimizer.step()`.
     """
     check_accelerator(accelerator)
+    if accelerator.mixed_precision == "fp16":
+        raise loss_scaling()
 
     def evaluate() -> Tensor:
         # A loss function may pop the labels out of its batch.
@@ -67,8 +69,6 @@ def unwrap(optimizer: Any) -> ASDM2:
 
 def check_accelerator(accelerator: Accelerator) -> None:
     """Refuse the set-ups in which ASDM2 cannot work."""
-    if accelerator.mixed_precision == "fp16":
-        raise loss_scaling()
     kind = accelerator.distributed_type
     if kind in _UNSUPPORTED or (kind == DistributedType.FSDP and not accelerator.is_fsdp2):
         raise ValueError(

@@ -1,4 +1,4 @@
-"""ASDM2 in Lightning: return it from `configure_optimizers`, and add `ASDM2Callback()`."""
+"""A callback for Lightning. It logs the tuned rate, and the paper's presets need it."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -13,13 +13,14 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from .torch import ASDM2
-from .torch._refusals import loss_scaling
+from .torch._errors import loss_scaling
+from .torch._run import is_preset
 
 __all__ = ["ASDM2Callback"]
 
 
 class ASDM2Callback(Callback):
-    """Lets ASDM2 evaluate a batch again without Lightning noticing, and logs the rate.
+    """Lets a preset evaluate a batch again without Lightning noticing, and logs the rate.
 
     Lightning runs each batch once, as for any optimizer, with all its hooks, accumulation and
     clipping. Repeats call `training_step` and `backward` alone, and leave no trace in logs,
@@ -32,8 +33,6 @@ class ASDM2Callback(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage != "fit":
             return
-        if trainer.precision == "16-mixed":
-            raise loss_scaling()
         if isinstance(trainer.strategy, DeepSpeedStrategy | FSDPStrategy | XLAStrategy):
             raise ValueError(
                 f"ASDM2 cannot run under {type(trainer.strategy).__name__}, which takes over the "
@@ -47,6 +46,10 @@ class ASDM2Callback(Callback):
                 "ASDM2Callback found no ASDM2 optimizer. Return asdm2.torch.ASDM2(self) from "
                 "configure_optimizers, or remove the callback."
             )
+        if not any(is_preset(x.config) for x in _ours(trainer)):
+            return
+        if trainer.precision == "16-mixed":
+            raise loss_scaling()
         if not pl_module.automatic_optimization:
             return
         (optimizer,), strategy, precision = (

@@ -9,22 +9,27 @@ array([1., 1., 1.])
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
 
-from asdm2core import Backend
 from asdm2core._compat import Vector
 
 from ._arrays import ArrayOptimizer
 from ._fit import History
-from ._replay import Namespace, Recorder, repeat, sum_each
 
 __all__ = ["ASDM2", "History"]
 
 _AUDITED_STEPS = 3
+
+
+def _sum_each(_: Any, leaf: Any, sizes: tuple[int, ...]) -> Any:
+    """`reduceat` gives an empty tensor the next one's first entry."""
+    starts = list(accumulate(sizes[:-1], initial=0))
+    if all(sizes):
+        return np.add.reduceat(leaf, starts)
+    return np.array([part.sum() for part in np.split(leaf, starts[1:])])
 
 
 class ASDM2(ArrayOptimizer):
@@ -33,40 +38,27 @@ class ASDM2(ArrayOptimizer):
     _library = "numpy"
     _array_types = (np.ndarray, np.generic)  # arithmetic on 0-d arrays gives scalars
     _to_host = np.array
-    _bucket_size = 2**20  # whitening a larger one falls out of the processor's cache
-
-    @cached_property
-    def _stepping_backend(self) -> Backend:
-        recorder = Recorder()
-
-        def replayed(function: Any, *args: Any) -> Any:
-            return recorder.replay(function, *args)(*args)
-
-        return Backend(
-            xp=Namespace(),
-            layout=self._buckets.layout,
-            sum_each=sum_each,
-            repeat=repeat,
-            compile=lambda f: partial(replayed, f),
-        )
-
-    def _multiplier(self, value: Any) -> Any:
-        """An array, unless it has no effect: each new number would need a new recording."""
-        return value if value == 1 else np.asarray(value, self._state.gauge.unit.dtype)
+    _bucket_size = 2**16  # its temporaries stay in the processor's cache
+    _hooks = {
+        "xp": np,
+        "cond": lambda predicate, if_true, if_false: if_true() if predicate else if_false(),
+        "chunk": _bucket_size,
+        "inner": np.dot,
+        "sum_each": _sum_each,
+        "repeat": lambda _, values, sizes: values.repeat(sizes),
+        "constant": lambda _, numbers, on: np.array(numbers, on["dtype"]),
+    }
 
     def _evaluated(self, function: Callable[..., Any], name: str, points: list[Vector]) -> Any:
-        """A function that writes to its argument would move θ. The first steps try it on copies."""
+        """What a function writes to its argument would be lost. The first steps look for that."""
         if self.steps >= _AUDITED_STEPS:
             return super()._evaluated(function, name, points)
         copies = [tuple(map(np.copy, point)) for point in points]
-        result = super()._evaluated(function, name, copies)
+        result = function(*map(self._unpacked, copies))
         pairs = zip(chain(*points), chain(*copies), strict=True)
         if not all(np.array_equal(x, y, equal_nan=True) for x, y in pairs):
             raise ValueError(
-                f"{name} changed its argument, which belongs to the optimizer. Work on a copy, or "
-                "write w = w - x in place of w -= x."
+                f"{name} changed its argument, which is only a copy of the parameters. To "
+                "change those, assign to optimizer.iterate between steps."
             )
         return result
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in vars(self).items() if name != "_stepping_backend"}

@@ -12,6 +12,8 @@ from asdm2core import Config
 
 from .accelerate import check_accelerator, metrics, unwrap
 from .torch import ASDM2
+from .torch._errors import loss_scaling
+from .torch._run import is_preset
 
 __all__ = ["ASDM2Trainer"]
 
@@ -73,6 +75,10 @@ class ASDM2Trainer(Trainer):
             # `compute_loss` may pop the labels out of its inputs.
             return training_step(model, copy(inputs), *args, **kwargs)
 
+        if not is_preset(self.asdm2.config):
+            return evaluate()
+        if self.accelerator.mixed_precision == "fp16":
+            raise loss_scaling()
         loss: Tensor = self.asdm2.accumulate(evaluate)
         return loss
 

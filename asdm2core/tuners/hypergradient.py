@@ -8,7 +8,8 @@ from .._backend import Backend
 from .._compat import Array, Namespace, Vector
 from .._config import Config
 from .._gauge import Admitted
-from .._normalizer import Drive, Normalized
+from .._multipliers import Multipliers
+from .._normalizer import Normalized
 from .._scalars import at_least, at_most, between, choose, mix, ratio
 from .._state import Settings, State
 
@@ -93,7 +94,7 @@ def adjust(
     products: Products,
     admitted: Admitted,
     normalized: Normalized,
-    drive: Drive,
+    multipliers: Multipliers,
     config: Config,
     backend: Backend,
 ) -> Adjusted:
@@ -113,7 +114,7 @@ def adjust(
 
     # Lines 21-22 come early, so that all the lengths below are taken in one pass.
     h_beta, h_lambda = (
-        drive(normalized.s(_clipped(h_a, admitted, normalized.clip, backend)), by.a)
+        multipliers(normalized.s(_clipped(h_a, admitted, normalized.clip, backend)), by.a, backend)
         for h_a, by in ((products.h_a_beta, by_beta), (products.h_a_lambda, by_lambda))
     )
     g2, theta2, a_beta2, a_lambda2, h_beta2, h_lambda2 = backend.squares(
@@ -130,8 +131,8 @@ def adjust(
     started = xp.where(admitted.t == 0, 0, tuner.started)
     starting = started < config.t0
     opening = _start_up(xp, state.settings.step_size, started, products.start, g2, theta2)
-    for decay in drive.weight_decay:  # a curvature too, and all that there is beside a tiny loss
-        opening = at_most(xp, opening, ratio(xp, 0.5, decay + 0 * g2, math.inf))
+    if multipliers.weight_decay is not None:  # a curvature too, and the only one of a tiny loss
+        opening = at_most(xp, opening, ratio(xp, 0.5, xp.max(multipliers.weight_decay), math.inf))
     alpha = xp.where(starting, xp.log(opening), alpha)
     eta = xp.where(starting, math.log(2), eta)
     nu = xp.where(starting, tuner.nu, nu)

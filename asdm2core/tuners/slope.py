@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 from .._backend import Backend
 from .._blocks import as_matrix
-from .._compat import Array, Namespace, Vector
+from .._compat import Array, Namespace, Shape, Vector
 from .._config import Config
-from .._gauge import Admitted
-from .._normalizer import Drive, Normalized
+from .._leafwise import Dots, each_leaf
 from .._precision import cast
-from .._scalars import at_least, at_most, between, choose, mix, ratio
-from .._state import Settings, State
+from .._scalars import at_least, at_most, between, ratio
+from .._state import Settings
 
 FIRST = 0.003  # the first size of trained weights, which harms none
 FRESH = 0.01  # that of weights which are still as they were drawn
@@ -56,28 +55,63 @@ class Row(NamedTuple):
     recent: Array  # the normalized slope along φ, over half the rate
     recent_square: Array
     power: Array  # the direction's squared length
+    usual: Array  # that of the tensor's own gradient
 
 
-class Adjusted(NamedTuple):
+class Shapes(NamedTuple):
+    """What the tuner needs of each tensor's shape."""
+
+    count: Array
+    matrix: Array  # 1 if it has several axes
+    counted: Array  # the weight of each square in its magnitude
+    floor: Array  # the square of its least magnitude
+
+
+class Rates(NamedTuple):
+    """What one step takes from the table."""
+
     settings: Settings
-    shares: Array
-    tuner: Slopes | None
-    sg: Vector  # each tensor's direction times its share
+    rates: Array  # each tensor's β
+    clip: Array  # what its step is divided by
+    shrink: Array  # δ for a multiplier of 1
+    usual: Array
+
+
+def shapes_of(like: Array, backend: Backend) -> Shapes:
+    return Shapes(*(backend.each(x, like) for x in (math.prod, _is_matrix, _counted, _floor)))
+
+
+def _is_matrix(shape: Shape) -> float:
+    return len(shape) > 1
+
+
+def _counted(shape: Shape) -> float:
+    return (1 if len(shape) > 1 else VECTOR**2) / (math.prod(shape) or 1)
+
+
+def _floor(shape: Shape) -> float:
+    return FLOOR**2 / max(*as_matrix(shape), 1)
 
 
 def first(theta: Vector, dtype: Any, backend: Backend) -> Slopes:
     """The tuner before the first step."""
     xp = backend.xp
     start = tuple(xp.zeros_like(x) + x for x in cast(xp, theta, dtype))
-    with backend.quiet():
-        return Slopes(start, _opening(start, backend))
+    zero = backend.each(_is_matrix, start[0]) * 0
+    return Slopes(start, _table(xp, zero, zero, zero))
+
+
+def begun(theta: Vector, tuner: Slopes, backend: Backend) -> Slopes:
+    """The tuner at the first step. The weights may have been loaded since `init`."""
+    start = tuple(backend.stored(old, x * 1) for old, x in zip(tuner.start, theta, strict=True))
+    return Slopes(start, backend.stored(tuner.table, _opening(start, backend)))
 
 
 def resumed(theta: Vector, rates: Array, age: float, backend: Backend) -> Slopes:
     """The tuner for a run that has come to `theta` by other means, and has these rates."""
     xp, zero = backend.xp, 0 * rates
     (squares,) = backend.by_tensor((x * x,) for x in theta)
-    size = rates * math.sqrt(age + YOUTH) / _magnitudes(squares, backend)
+    size = rates * math.sqrt(age + YOUTH) / _magnitudes(xp, squares, shapes_of(squares, backend))
     log_size = xp.log(between(xp, size, _SMALLEST, LARGEST))
     return Slopes(theta, _table(xp, zero, zero + age, log_size))
 
@@ -93,115 +127,100 @@ def _opening(theta: Vector, backend: Backend) -> Array:
     Training gives a matrix heavier ones. Vectors show nothing, and side with most of the matrices.
     """
     xp = backend.xp
-    sums, squares, fourths = backend.by_tensor((x, x * x, (x * x) * (x * x)) for x in theta)
-    count = backend.each(lambda shape: math.prod(shape) or 1, squares)
-    matrix = backend.each(lambda shape: len(shape) > 1, squares)
+    _, (sums, squares, fourths) = each_leaf(_moments, zip(theta), (), None, backend, rare=True)
+    count, matrix, *_ = shapes_of(squares, backend)
     kurtosis = ratio(xp, count * fourths, squares * squares, 0.0)
     # Both within four standard errors of a normal sample's.
-    centered, light = sums * sums <= 16 * squares, kurtosis < 3 + 4 * xp.sqrt(24 / count)
+    centered, light = (
+        sums * sums <= 16 * squares,
+        kurtosis < 3 + 4 * xp.sqrt(ratio(xp, 24.0, count, 0.0)),
+    )
     drawn = xp.astype(centered & light, count.dtype)
     most = xp.astype(xp.sum(matrix * count * (2 * drawn - 1)) > 0, count.dtype)
     fresh = matrix * drawn + (1 - matrix) * most
     return _table(xp, fresh, 0 * fresh, math.log(FIRST) + fresh * math.log(FRESH / FIRST))
 
 
-def adjust(
-    theta: Vector,
-    state: State,
-    admitted: Admitted,
-    normalized: Normalized,
-    drive: Drive,
+def _moments(
+    arrays: Vector, _: Vector, __: None, dots: Dots, backend: Backend
+) -> tuple[Vector, Vector]:
+    x, square = arrays[0], arrays[0] * arrays[0]
+    return (), dots(backend, [(x, backend.xp.ones_like(x)), (x, x), (square, square)])
+
+
+def rates_of(
+    xp: Namespace,
+    table: Array,
+    shapes: Shapes,
+    weights: Array,
+    gradient: Array,
+    past: Array,
+    last: Settings,
     config: Config,
-    is_first: Any,
-    backend: Backend,
-) -> Adjusted:
-    """Read both slopes from this step's gradient, and set β, μ and each tensor's share of β."""
-    xp, live, last, sg = backend.xp, admitted.live, state.settings, normalized.sg
-    if state.tuner is None:  # frozen: only the window still grows
-        window = at_most(xp, 1 / (1 - last.averaging) + 1 / WINDOW, _OLDEST / WINDOW)
-        settings = last._replace(averaging=xp.where(live, 1 - 1 / window, last.averaging))
-        return Adjusted(settings, state.shares, None, backend.scaled(sg, state.shares))
-
-    # The weights may have been loaded since `init`.
-    start, table = backend.branch(
-        is_first, lambda: Slopes(theta, _opening(theta, backend)), lambda: state.tuner
-    )
-    leaves = zip(admitted.raw, sg, theta, start, state.phi, strict=True)
-    whole, recent, power, squares = backend.by_tensor(
-        (g * (x - origin), u * phi, u * u, x * x) for g, u, x, origin, phi in leaves
-    )
-    whole = whole * (normalized.clip / admitted.unit)
-    multiplier = drive.by_tensor(power, backend)
-    old = Row(*(table[:, i] for i in range(len(Row._fields))))
-    recent = ratio(xp, 2 * recent, multiplier * last.step_size * state.shares, 0.0)
-
-    def pooled(x: Array) -> Array:
-        """One tensor's slopes are too noisy, and a new head's would hide the harm to the rest."""
-        x = xp.where(xp.isnan(x), 0.0, between(xp, x, -_HUGE, _HUGE))
-        return old.fresh * xp.sum(old.fresh * x) + (1 - old.fresh) * xp.sum((1 - old.fresh) * x)
-
-    moving = xp.astype(multiplier > 0, power.dtype)
-    new = _steered(xp, old, pooled(whole), pooled(recent), pooled(moving * power), multiplier)
-    row = choose(xp, live & (multiplier * power > 0), new, old)
-
-    magnitudes = _magnitudes(squares, backend)
-    rates = magnitudes * xp.exp(row.log_size) / xp.sqrt(row.age + YOUTH)
+) -> Rates:
+    """This step's rates, for tensors whose weights and gradients have these squared lengths."""
+    row = Row(*xp.unstack(table, axis=1))
+    age = row.age + xp.astype(gradient > 0, table.dtype)
+    magnitudes = _magnitudes(xp, weights, shapes)
+    rates = magnitudes * xp.exp(row.log_size) / xp.sqrt(age + YOUTH)
     if config.max_step_size is not None:
         margin = 1 - 32 * float(xp.finfo(rates.dtype).eps)  # for the rounding of their mean
         rates = at_most(xp, rates, config.max_step_size * margin)
-    count = backend.each(math.prod, rates)
-    weights = xp.where(row.age > 0, count, 0.0)
-    weights = ratio(xp, weights, xp.sum(weights), 0.0)
-    step_size, age = xp.sum(weights * rates), xp.sum(weights * row.age)
-    settings = Settings(step_size, 0 * age + MOMENTUM, last.discount, age / (age + WINDOW))
-    settings, shares = choose(
-        xp, live, (settings, ratio(xp, rates, step_size, 1.0)), (last, state.shares)
-    )
 
+    counts = xp.where(age > 0, shapes.count, 0.0)
+    counts = ratio(xp, counts, xp.sum(counts), 0.0)
+    step_size, age = xp.sum(counts * rates), xp.sum(counts * age)
+    settings = Settings(step_size, xp.full_like(age, MOMENTUM), last.discount, age / (age + WINDOW))
+    # A gradient far above the last ones takes no longer a step, as under Adafactor's clipping.
+    usual = past * row.usual + (1 - past) * gradient
+    clip = xp.sqrt(at_least(xp, ratio(xp, gradient, usual, 1.0), 1.0))
     # Noise inflates a matrix, and with it the rate. An entry gives back part of what it gains.
-    matrix = backend.each(lambda shape: len(shape) > 1, rates)
-    shrink = matrix * multiplier * rates / magnitudes**2 * (DECAY / (2 * (1 - MOMENTUM)))
-    sg = tuple(u + u * u * x for u, x in zip(sg, backend.scaled(theta, shrink), strict=True))
-    tuner = Slopes(start, xp.stack(list(row), axis=1))
-    # Adafactor's update clipping: a gradient far above the last ones takes no longer a step.
-    clip = at_least(xp, xp.sqrt(ratio(xp, power, count, 0.0)), 1.0)
-    return Adjusted(settings, shares, tuner, backend.scaled(sg, shares / clip))
+    shrink = shapes.matrix * rates / (magnitudes * magnitudes) * (DECAY / (2 * (1 - MOMENTUM)))
+    return Rates(settings, rates, clip, shrink, usual)
 
 
-def _steered(
-    xp: Namespace, old: Row, whole: Array, recent: Array, power: Array, multiplier: Array
-) -> Row:
-    """Each tensor's row after one more reading."""
-    kept = at_most(xp, old.age / (old.age + 3), 1 - 1 / MEMORY)
-    readings = whole, whole * whole, recent, recent * recent, power
-    means = [mix(kept, mean, x) for mean, x in zip(old[3:], readings, strict=True)]
-    whole, whole_square, recent, recent_square, power = means
+def frozen_rates(xp: Namespace, last: Settings, shares: Array) -> Rates:
+    """Only the window still grows."""
+    window = at_most(xp, 1 / (1 - last.averaging) + 1 / WINDOW, _OLDEST / WINDOW)
+    settings, zero = last._replace(averaging=1 - 1 / window), xp.zeros_like(shares)
+    return Rates(settings, last.step_size * shares, zero + 1, zero, zero)
+
+
+def steered(
+    xp: Namespace, table: Array, readings: Vector, multiplier: Array, moved: Array, usual: Array
+) -> Array:
+    """The table after a step, in which the tensors that have `moved` take one more reading.
+
+    `readings` has each tensor's slopes along the whole way and along φ, and its u·u.
+    """
+    fresh, age, log_size = (table[:, i] for i in range(3))
+    # One tensor's slopes are too noisy, and a new head's would hide the harm to the rest.
+    pools = xp.stack([fresh, 1 - fresh], axis=1)
+    own = between(xp, xp.stack(list(readings), axis=1), -_HUGE, _HUGE)
+    sums = xp.sum(pools[:, :, None] * own[:, None, :], axis=0)
+    whole, recent, power = xp.unstack(xp.sum(pools[:, :, None] * sums, axis=1), axis=1)
+    new = xp.stack([whole, whole * whole, recent, recent * recent, power], axis=1)
+    kept = at_most(xp, age / (age + 3), 1 - 1 / MEMORY)[:, None]
+    means = kept * table[:, 3:-1] + (1 - kept) * new
+    whole, whole_square, recent, recent_square, power = xp.unstack(means, axis=1)
 
     # Noise alone keeps both near 0. Steps that only jitter about a minimum make the second 1.
     harm = ratio(xp, whole, xp.sqrt(whole_square), 0.0)
-    swing = ratio(xp, recent, at_least(xp, power, STEADY * xp.sqrt(recent_square)), 0.0)
+    swing = ratio(xp, recent, xp.maximum(power, STEADY * xp.sqrt(recent_square)), 0.0)
     excess = (swing - between(xp, swing, -STEADY, STEADY)) / (1 - STEADY)
-    steady = between(xp, excess, -1.0, 1.0)
-    doubted = harm - between(xp, harm, DOUBT * (old.fresh - 1), DOUBT * old.fresh)
+    steady, doubt = between(xp, excess, -1.0, 1.0), DOUBT * fresh
+    doubted = harm - xp.minimum(xp.maximum(harm, doubt - DOUBT), doubt)
     slope = steady + (1 - xp.abs(steady)) * doubted
-    log_size = old.log_size - PACE / (old.age + YOUTH) * slope
-    # A strong drift makes a tensor younger, unless a schedule has caused it by shortening steps.
-    drift = between(xp, -excess - 1, 0.0, 1.0) * at_most(xp, multiplier, 1.0) ** 2
-    age = at_most(xp, old.age * (1 - PACE / YOUTH * drift) + 1, _OLDEST)
+    log_size = log_size - PACE * slope / (age + YOUTH)
     log_size = between(xp, log_size, math.log(_SMALLEST), math.log(LARGEST))
-    return Row(old.fresh, age, log_size, *means)
+    # A strong drift makes a tensor younger, unless a schedule has caused it by shortening steps.
+    drift = between(xp, -1 - excess, 0.0, 1.0) * at_most(xp, multiplier * multiplier, 1.0)
+    age = at_most(xp, age * (1 - PACE / YOUTH * drift) + 1, _OLDEST)
+    new = xp.concat([xp.stack([fresh, age, log_size], axis=1), means], axis=1)
+    new = xp.where(moved[:, None], new, table[:, :-1])
+    return xp.concat([new, usual[:, None]], axis=1)
 
 
-def _magnitudes(squares: Array, backend: Backend) -> Array:
+def _magnitudes(xp: Namespace, squares: Array, shapes: Shapes) -> Array:
     """What a tensor's steps are relative to: about the root mean square of its entries."""
-    xp = backend.xp
-    counted = backend.each(
-        lambda s: (1 if len(s) > 1 else VECTOR**2) / (math.prod(s) or 1), squares
-    )
-    floor = backend.each(lambda s: FLOOR**2 / max(*as_matrix(s), 1), squares)
-    return xp.sqrt(at_most(xp, counted * squares, _HUGE**2) + floor)
-
-
-def with_usual_decay(xp: Namespace, drive: Drive, step_size: Array) -> Drive:
-    """A rate far above AdamW's must not multiply a weight decay that was chosen for AdamW."""
-    return drive.decay_over(at_least(xp, step_size / USUAL_RATE, 1.0))
+    return xp.sqrt(at_most(xp, shapes.counted * squares, _HUGE**2) + shapes.floor)

@@ -12,7 +12,7 @@ from asdm2core import Config
 
 from .._exchange import read
 from ._backend import backend_for, core_numerics
-from ._state import ASDM2State, find, fingerprint, map_ours, parts_of, paths_of, unwrap, wrap
+from ._state import ASDM2State, find, fingerprint, map_ours, paths_of, unwrap, wrap
 from ._trees import Leaves, Path, Tree, pick, trained
 
 
@@ -24,7 +24,7 @@ def export_state(state: Any, config: Config, params: Tree = None) -> dict[str, A
     """
     ours = find(state)
     exported = asdm2core.export_state(unwrap(ours), config)
-    if parts_of(ours).config != fingerprint(config):
+    if jax.tree.leaves(ours.config)[0] != fingerprint(config):
         raise ValueError(
             "config is not the one that this run uses, so it would resume with other settings. "
             "Pass the Config that went to optimizer."

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from ._backend import current_numerics, is_traced
 from ._devices import Axes, varying
@@ -57,6 +58,22 @@ def bound(value_fn: Any, extra_args: Mapping[str, Any]) -> Callable[[Tree], Any]
     named = list(inspect.signature(value_fn).parameters)[1:] if extra_args else []
     keywords = {name: extra_args[name] for name in named if name in extra_args}
     return lambda params: value_fn(params, **keywords)
+
+
+def whole_model(params: Tree, all_params: Tree) -> Tree:
+    """The tree that `value_fn` takes. `masked` and `partition` pass placeholders for part of it."""
+    tree = params if all_params is None else all_params
+    if any(map(_is_masked, jax.tree.leaves(tree, is_leaf=_is_masked))):
+        raise ValueError(
+            "Under optax.masked or optax.partition, ASDM2 sees only its own parameters, but "
+            "value_fn needs them all. Add all_params=params to the call of update (and leave "
+            "mask_compatible_extra_args off). To freeze leaves, optimizer(trainable=...) is enough."
+        )
+    return tree
+
+
+def _is_masked(node: Tree) -> bool:
+    return isinstance(node, optax.MaskedNode)
 
 
 class Loss:

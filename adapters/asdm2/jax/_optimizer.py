@@ -13,12 +13,11 @@ from asdm2core import Config, State, map_state
 
 from ._backend import astype, backend_for, core_numerics
 from ._devices import check_data_parallel
-from ._loss import Loss, bound
+from ._loss import Loss, bound, whole_model
 from ._order import in_place
 from ._scales import check_multiplier, check_scale, scales_now
 from ._state import ASDM2State, paths_of, unwrap, wrap
 from ._trees import Leaves, Path, Tree, pick, replaced, trained
-from ._wrappers import is_placeholder, refuse_later_changes, refuse_multi_steps, whole_model
 
 
 def optimizer(
@@ -81,9 +80,8 @@ def optimizer(
     axes = axes if named else ()
 
     def init(params: Tree) -> ASDM2State:
-        if paper:
-            refuse_multi_steps()
-        if is_placeholder(params):
+        # `optax.tree_map_params` is asking where in the state the parameters appear.
+        if type(params).__name__ == "_ParamsPlaceholder":
             return _outline(optimizer(settings).init(jnp.zeros(())), params)
         theta = trained(params, trainable)
         leaves = tuple(theta.values())
@@ -104,7 +102,6 @@ def optimizer(
         _check_call(state, params)
         selected, paths, core = trained(params, trainable), paths_of(state), unwrap(state)
         _check_selection(list(selected), paths)
-        refuse_later_changes(paths)
         theta, direction = tuple(selected.values()), pick("grads", updates, paths)
         raw = None if grad is None or not paper else pick("grad", grad, paths)
         check_data_parallel(theta, direction + (raw or ()), None if paper and not named else axes)
@@ -183,5 +180,5 @@ def _check_selection(paths: list[Path], stored: list[Path]) -> None:
 def _outline(state: ASDM2State, placeholder: Tree) -> ASDM2State:
     """The placeholder for each vector, and one leaf for parts whose structure depends on shapes."""
     leaf: Any = 0
-    core = map_state(state.parts.core, lambda _: (placeholder,), lambda _: leaf)
-    return state._replace(parts=state.parts._replace(core=core._replace(residual=leaf)))
+    core = map_state(state.core, lambda _: (placeholder,), lambda _: leaf)
+    return state._replace(core=core._replace(residual=leaf))

@@ -1,4 +1,4 @@
-"""An order for a step's results, in which XLA on a CPU can write each over its old value.
+"""An order for a preset's results, in which XLA on a CPU can write each over its old value.
 
 There each array has a pass of its own. Unless every other reader of the old array is known to come
 first, XLA copies it. A false dependence on one entry of a reader's result tells it so.
@@ -16,7 +16,7 @@ from ._trees import Leaves
 
 def in_place(core: State, theta: Leaves, moves: Leaves) -> State:
     """The same state. φ waits for the caller's θ + move, which XLA takes for the one made here."""
-    if jax.default_backend() != "cpu" or not all(map(is_simple, moves)):
+    if not core.phi or jax.default_backend() != "cpu" or not all(map(is_simple, moves)):
         return core
     phi = _after(core.phi, tuple(map(jnp.add, theta, moves)))
     tuner = core.tuner

@@ -20,7 +20,9 @@ def scales_now(name: str, given: Tree, params: Tree, paths: list[Path], core: St
 
     def now(value: Any) -> Any:
         value = value(jnp.asarray(core.calls, jnp.int32)) if callable(value) else value
-        return value if isinstance(value, Real) else jnp.asarray(value).astype(core.phi[0].dtype)
+        return (
+            value if isinstance(value, Real) else jnp.asarray(value).astype(core.gauge.unit.dtype)
+        )
 
     values = spread(name, jax.tree.map(now, given), params)
     if missing := [path for path in paths if values[path] is None]:

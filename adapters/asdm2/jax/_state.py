@@ -6,32 +6,26 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import asdm2core
 from asdm2core import Config, Info, State, map_state
+from asdm2core._state import like_theta
 
 from ._backend import backend_for, is_traced
 from ._devices import place
-from ._scalars import Scalars, packed, unpacked
 from ._trees import Leaves, Path, Tree, by_path, only, pick, replaced
-
-
-class Parts(NamedTuple):
-    """What a state holds."""
-
-    core: State
-    info: Info
-    config: Any  # the `fingerprint` of the settings
 
 
 class ASDM2State(NamedTuple):
     """The optimizer's state. It holds only arrays, so Orbax and Flax can save it as it is.
 
-    Each vector in `parts` is a tree like the parameters, with None for those that are not trained.
+    Each vector in `core` is a tree like the parameters, with None for those that are not trained.
     """
 
-    parts: Parts
-    scalars: Scalars
+    core: State
+    info: Info
+    config: Any  # the `fingerprint` of the settings
 
 
 def fingerprint(config: Config) -> int:
@@ -40,28 +34,26 @@ def fingerprint(config: Config) -> int:
 
 def paths_of(state: ASDM2State) -> list[Path]:
     """Where the trained leaves are among the parameters."""
-    return list(by_path(state.parts.core.phi[0]))
+    return list(by_path(like_theta(state.core)[0]))
 
 
 def wrap(
     core: State, used: Info | None, config: Config, params: Tree, theta: dict[Path, jax.Array]
 ) -> ASDM2State:
     """The core's state as a pytree whose types, shapes and devices never change in a run."""
-    zeros = Info(*[jnp.zeros((), core.phi[0].dtype)] * len(Info._fields))
-    parts, scalars = packed(Parts(core, used or zeros, fingerprint(config)))
-    core, scalars = place(parts.core, scalars, tuple(theta.values()), fresh=used is None)
+    blank = Info(*[core.gauge.unit * 0] * 5, False, False)
+    # Copies, since two fields that share a buffer cannot be donated.
+    others = jax.tree.map(jnp.array, (used or blank, np.int32(fingerprint(config))))
+    core = core._replace(
+        calls=jnp.asarray(core.calls, jnp.int32), starting=jnp.array(core.starting)
+    )
+    core, others = place(core, others, tuple(theta.values()), fresh=used is None)
 
     def as_tree(vector: Leaves) -> tuple[Tree]:
         leaves = {path: x for path, x in zip(theta, vector, strict=True) if x is not None}
         return (only(params, leaves) if leaves else None,)
 
-    return ASDM2State(parts._replace(core=map_state(core, as_tree, tuple)), scalars)
-
-
-def parts_of(state: ASDM2State) -> Parts:
-    """With the scalars back in their places."""
-    parts: Parts = unpacked(state.parts, _bare(state.scalars))
-    return parts
+    return ASDM2State(map_state(core, as_tree, tuple), *others)
 
 
 def unwrap(state: ASDM2State) -> State:
@@ -72,7 +64,7 @@ def unwrap(state: ASDM2State) -> State:
         leaves = by_path(vector[0])
         return tuple(leaves.get(path) for path in paths)
 
-    core: State = _bare(map_state(parts_of(state).core, as_tuple, tuple))
+    core: State = _bare(map_state(state.core, as_tuple, tuple))
     if is_traced((core.calls, core.starting)) or core.calls.ndim:
         return core
     return core._replace(calls=int(core.calls), starting=bool(core.starting))
@@ -131,7 +123,8 @@ def averaged(params: Tree, state: Any) -> Tree:
 
 def info(state: Any) -> Info:
     """What the last step used, as scalars on the device; zeros before the first step."""
-    return parts_of(find(state)).info
+    used: Info = _bare(find(state).info)
+    return used
 
 
 def freeze(state: Any) -> Any:
@@ -143,10 +136,6 @@ def freeze(state: Any) -> Any:
         raise TypeError("freeze changes the structure of the state. Call it outside jit and scan.")
 
     def frozen(ours: ASDM2State) -> ASDM2State:
-        parts = parts_of(ours)
-        core = parts.core._replace(tuner=asdm2core.freeze(unwrap(ours)).tuner)
-        hollow, scalars = packed(parts._replace(core=core))
-        # Flax's Variables stay around the new arrays.
-        return ASDM2State(hollow, jax.tree.unflatten(jax.tree.structure(ours.scalars), scalars))
+        return ours._replace(core=ours.core._replace(tuner=asdm2core.freeze(unwrap(ours)).tuner))
 
     return map_ours(frozen, state)

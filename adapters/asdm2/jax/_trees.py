@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._complex import as_complex, as_real, is_complex
+
 Tree = Any
 Path = str
 Leaves = tuple[jax.Array, ...]
@@ -29,7 +31,7 @@ def by_path(tree: Tree) -> dict[Path, Any]:
 
 
 def pick(name: str, tree: Tree, paths: Iterable[Path]) -> Leaves:
-    """The arrays at `paths`. `name` is what the caller calls the tree."""
+    """The arrays at `paths`, complex ones as pairs. `name` is what the caller calls the tree."""
     found, arrays = by_path(tree), []
     for path in paths:
         if path not in found:
@@ -42,13 +44,18 @@ def pick(name: str, tree: Tree, paths: Iterable[Path]) -> Leaves:
                 f"{name}{path} is a {type(found[path]).__name__}, not a JAX array. Convert it with "
                 "jnp.asarray, or leave it out with optimizer(trainable=...) or equinox.filter."
             )
-        arrays.append(jnp.asarray(found[path]))
+        arrays.append(as_real(jnp.asarray(found[path])))
     return tuple(arrays)
 
 
 def replaced(tree: Tree, leaves: Mapping[Path, Any]) -> Tree:
-    """`tree` with new leaves at some paths."""
-    return jax.tree.map_with_path(lambda keys, old: leaves.get(_name(keys), old), tree)
+    """`tree` with new leaves at some paths. It undoes `pick`."""
+
+    def leaf(keys: Sequence[Any], old: Any) -> Any:
+        new = leaves.get(_name(keys))
+        return old if new is None else as_complex(new) if is_complex(old) else new
+
+    return jax.tree.map_with_path(leaf, tree)
 
 
 def only(tree: Tree, leaves: Mapping[Path, Any]) -> Tree:
@@ -96,7 +103,7 @@ def trained(params: Tree, trainable: Tree) -> dict[Path, jax.Array]:
     for path, leaf in theta.items():
         if not jnp.issubdtype(leaf.dtype, jnp.floating):
             raise TypeError(
-                f"params{path} has dtype {leaf.dtype}, and only real floating-point parameters "
+                f"params{path} has dtype {leaf.dtype}, and only floating-point parameters "
                 "can be trained. Cast it, or freeze it with optimizer(trainable=...)."
             )
     return theta

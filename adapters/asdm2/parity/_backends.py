@@ -3,6 +3,7 @@
 Frameworks are imported on use, since few people have them all.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ class Target(NamedTuple):
     device: str
     replay: Replay
     dtypes: tuple[str, ...] = tuple(TOLERANCES)
+    presets: bool = True  # whether it runs the paper's presets
 
 
 def by_hand(case: Case, xp: Any, batch: Any) -> dict[str, Any]:
@@ -98,8 +100,6 @@ def _torch() -> list[Target]:
 
     devices = ["cpu", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))]
     targets = [Target(device, partial(replay, device)) for device in devices]
-    # On a CPU the adapter hands small models to NumPy. This runs PyTorch's own kernels.
-    targets.append(Target("cpu:core", partial(_replay_core, torch, torch.tensor)))
     if torch.backends.mps.is_available():
         targets.append(Target("mps", partial(replay, "mps"), ("float32",)))
     return targets
@@ -140,6 +140,36 @@ def _jax() -> list[Target]:
     return [Target(str(device), partial(replay, device)) for device in devices]
 
 
+def _keras() -> list[Target]:
+    import keras
+
+    from asdm2.keras import ASDM2
+
+    @cache  # traces with the same settings and shapes share one compiled step
+    def built(config: Config, shapes: tuple[Any, ...]) -> tuple[Any, ...]:
+        weights, opt = [keras.Variable(np.zeros(x), dtype="float32") for x in shapes], ASDM2(config)
+        opt.build(weights)
+        apply = opt.stateless_apply
+        if keras.backend.backend() == "jax":
+            apply = sys.modules["jax"].jit(apply)
+        return weights, opt, [x.numpy().copy() for x in opt.variables], apply
+
+    def replay(case: Case) -> Steps:
+        weights, opt, state, apply = built(
+            Config(**case.config), tuple(x.shape for x in case.theta)
+        )
+        theta, state = ([keras.ops.array(x) for x in part] for part in (case.theta, state))
+        for batch in case.batches:
+            gradient = case.model.gradient(np, list(map(keras.ops.convert_to_numpy, theta)), batch)
+            theta, state = apply(state, list(map(keras.ops.array, gradient)), theta)
+            mapping = zip([*weights, *opt.variables], [*theta, *state], strict=True)
+            with keras.StatelessScope(list(mapping)), opt.averaged():
+                used, theta_bar = opt.info, [x.value for x in weights]
+            yield used, theta_bar
+
+    return [Target(keras.backend.backend(), replay, ("float32",), presets=False)]
+
+
 class Backend(NamedTuple):
     modules: tuple[str, ...]  # those that it needs
     targets: Callable[[], list[Target]]
@@ -150,5 +180,6 @@ BACKENDS = {
     "array-api-strict": Backend(("array_api_strict",), _strict),
     "torch": Backend(("torch",), _torch),
     "jax": Backend(("jax", "optax"), _jax),
+    "keras": Backend(("keras",), _keras),
     "cupy": Backend(("cupy",), _cupy),
 }

@@ -9,15 +9,16 @@ from torch import Tensor, nn
 from asdm2core import Config, export_state
 
 from .._exchange import read
-from ._run import swaps
-from ._saving import Saved, joined, split
+from ._packing import Groups, real
+from ._run import Run, is_preset
+from ._saving import Saved, joined, save, split
 from ._shards import is_sharded
-from ._weights import Groups
 
 
-def named(groups: Groups, module: nn.Module | None) -> dict[str, Tensor]:
+def named(run: Run, groups: Groups, module: nn.Module | None) -> dict[str, Tensor]:
     """The trained parameters, as `dict(module.named_parameters())` or else a list would be."""
-    params = dict.fromkeys(p for group in groups for p in group["params"] if p.requires_grad)
+    trained = set(run.packing.params)
+    params = dict.fromkeys(p for group in groups for p in group["params"] if p in trained)
     if any(map(is_sharded, params)):
         raise ValueError(
             "A sharded run cannot move to or from another library. Load its state_dict beside a "
@@ -27,10 +28,11 @@ def named(groups: Groups, module: nn.Module | None) -> dict[str, Tensor]:
     return {f"theta[{known.get(p, i)!r}]": p for i, p in enumerate(params)}
 
 
-def exported(saved: Saved, params: Mapping[str, Tensor]) -> dict[str, Any]:
-    shared = saved.shared
+def exported(run: Run, params: Mapping[str, Tensor]) -> dict[str, Any]:
+    saved, views = save(run), run.packing.views(run.theta())
+    shared, weights = saved.shared, dict(zip(run.packing.params, views, strict=True))
     state = joined(saved, list(params.values()), Config(**shared["config"]))
-    theta = {name: saved.tensors[p]["theta"] for name, p in params.items()}
+    theta = {name: weights[p] for name, p in params.items()}
     return {name: shared[name] for name in ("format", "config", "frozen")} | {
         "state": {name: _on_host(x) for name, x in state.items()},
         "theta": {name: _on_host(x) for name, x in theta.items()},
@@ -38,14 +40,17 @@ def exported(saved: Saved, params: Mapping[str, Tensor]) -> dict[str, Any]:
 
 
 def imported(checkpoint: Mapping[str, Any], params: Mapping[str, Tensor], average: bool) -> Saved:
-    likes = {name: torch.empty_like(p, device="cpu") for name, p in params.items()}
+    likes = {name: torch.empty_like(real(p), device="cpu") for name, p in params.items()}
     theta, state, config = read(checkpoint, likes)
-    shared = export_state(state, config) | {"holds_average": average and swaps(config)}
-    return split(shared, list(params.values()), theta, config, unreached=())
+    shared = export_state(state, config) | {"holds_average": average and is_preset(config)}
+    saved = split(shared, list(params.values()), config)
+    for param, value in zip(params.values(), theta, strict=True):
+        saved.tensors[param] |= {"theta": value, "reached": torch.tensor(True)}
+    return saved
 
 
 def _on_host(value: Any) -> Any:
     """NumPy has no bfloat16."""
     if not isinstance(value, Tensor):
         return value
-    return value.to("cpu", torch.promote_types(value.dtype, torch.float32)).numpy()
+    return value.to("cpu", torch.promote_types(value.dtype, torch.float32), copy=True).numpy()

@@ -1,34 +1,22 @@
 """The optimizer that users see."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import wraps
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+from torch.optim.optimizer import ParamsT
 
-from asdm2core import Config, Info
+from asdm2core import Config, Info, freeze
 
-from . import _exchange, _refusals, _state_dict
-from ._closure import Closure
-from ._run import swaps
-from ._shards import local
-from ._step import Step, step_on_gradients
-from ._trainee import Trainee
-from ._weights import check_parameter
-
-
-@dataclass
-class _Now:
-    """What changes, in an object of its own: Lightning's proxy would keep attributes to itself."""
-
-    average: bool
-    info: Info | None = None
-    step: Step | None = None
-    averaging: bool = False  # inside `averaged`
+from . import _errors, _exchange, _state_dict
+from ._closure import Closure, evaluate
+from ._run import is_preset
+from ._shards import whole
+from ._step import Step
+from ._training import Training
 
 
 class ASDM2(torch.optim.Optimizer):
@@ -50,8 +38,8 @@ class ASDM2(torch.optim.Optimizer):
         lr: Only ratios matter. A group's "lr", over the largest that any step has seen, multiplies
             the tuned rate, so a script's own rate and scheduler can stay.
         weight_decay: As in AdamW. It replaces that of `config`, and a group's replaces it.
-        module: The model, where `params` is not one. Without it, the modules that own the
-            parameters are looked up at the first step.
+        module: The model, where `params` is not one. The presets keep its buffers in order.
+            Without it, they look for the modules that the closure calls.
         average: Whether the paper's presets leave θ̄ in the model between steps, or else θ. The
             default always leaves θ.
         exact_products: False makes the paper's presets take finite differences even where
@@ -77,7 +65,7 @@ class ASDM2(torch.optim.Optimizer):
         if isinstance(config, int | float | Tensor):
             lr = config
             config = None
-        _refusals.check_arguments(config, module, others)
+        _errors.check_arguments(config, module, others)
         if isinstance(params, nn.Module):
             module, params = params if module is None else module, params.parameters()
         config = config or Config()
@@ -85,64 +73,58 @@ class ASDM2(torch.optim.Optimizer):
         super().__init__(params, others | {"lr": lr, "weight_decay": decay})
         # Cyclic schedulers insist on one to overwrite. Checkpoints need no such key in the groups.
         self.defaults.setdefault("momentum", 0.0)
-        self._trainee = Trainee(module, config, exact_products, compile)
-        self._now = _Now(average)
+        self.param_groups[0][_state_dict.KEY] = ""  # flattened checkpoints load only known keys
+        # All that changes is in one object, since Lightning's proxy would keep attributes to itself.
+        self._training = Training(module, config, average, exact_products, compile)
 
     @property
     def config(self) -> Config:
         """The settings in use. Loading a checkpoint replaces them with its own."""
-        return self._trainee.config
+        return self._training.config
 
     @property
     def info(self) -> Info | None:
         """What the last step used, as scalar tensors on the weights' device; None before it."""
-        # A copy, since a CUDA graph writes each step's over the last.
-        return self._now.info and Info(*(torch.as_tensor(x).clone() for x in self._now.info))
+        return self._training.info
 
     @property
     def repeating(self) -> bool:
         """True while the closure runs again on a batch: the time to skip logging and metrics."""
-        return self._now.step is not None and self._now.step.repeating
+        return self._training.step is not None and self._training.step.repeating
 
     @property
     def exact_products(self) -> bool:
         """Whether the presets' products come from autograd. It turns False where they cannot."""
-        return self._trainee.findings.exact
+        return bool(self._training.notes["exact"])
 
     @property
     def compile_seconds(self) -> float:
-        """The time that steps have spent tracing and compiling their arithmetic."""
-        return self._trainee.compiling.seconds
+        """The time that steps have spent compiling their arithmetic."""
+        return self._training.compiler.seconds
 
     @property
     def average(self) -> bool:
         """Whether a preset's model holds θ̄ between steps. Setting it swaps the weights."""
-        return self._now.average
+        return self._training.average
 
     @average.setter
     def average(self, average: bool) -> None:
         self._check_outside_closure()
-        self._now.average = average
-        self._hold()
+        self._training.average = average
+        self._training.hold(self)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
         """Hold θ̄ in the model for a while."""
         self._check_outside_closure()
-        before, self._now.averaging = self._now.averaging, True
+        training = self._training
+        before, training.averaging = training.averaging, True
         try:
-            self._hold()
+            training.hold(self)
             yield
         finally:
-            self._now.averaging = before
-            self._hold()
-
-    def _holds_average(self) -> bool:
-        return self._now.averaging or (self._now.average and swaps(self.config))
-
-    def _hold(self) -> None:
-        with torch.no_grad():
-            self._trainee.hold(self.param_groups, self._holds_average())
+            training.averaging = before
+            training.hold(self)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def step(self, closure: Closure | None = None) -> Any:
@@ -153,45 +135,43 @@ class ASDM2(torch.optim.Optimizer):
         then see the same batch.
         """
         self._check_outside_closure()
-        average = self._holds_average()
-        if closure is None and self._now.step is None:
-            grads = [p.grad for group in self.param_groups for p in group["params"]]
-            running = self._trainee.started() and not swaps(self.config)
-            # Distributed checkpoints and trainers step on no gradients, or zeros, to set us up.
-            if not any(x is not None if running else _is_real(x) for x in grads):
+        training, preset, loss = self._training, is_preset(self.config), None
+        if closure is not None:
+            if not callable(closure):
+                raise _errors.not_a_closure(closure)
+            if training.info is None:
+                _errors.check_caller(closure, repeats=preset)
+            loss = self._accumulate(closure, whole=training.step is None)
+        elif training.step is None and (preset or not training.started()):
+            grads = [p.grad for x in self.param_groups for p in x["params"] if p.grad is not None]
+            # Distributed checkpoints step on zeros, to have the state made.
+            if _all_zero(grads):
+                if grads:
+                    training.current(self)
                 return None
-            if swaps(self.config):
-                raise _refusals.no_closure()
-            with torch.no_grad():
-                self._now.info = step_on_gradients(self._trainee, self.param_groups, average)
-            return None
-        if not (closure is None or callable(closure)):
-            raise _refusals.not_a_closure(closure)
-        try:
-            with torch.no_grad():
-                if self._now.step is not None:
-                    loss = closure and self.accumulate(closure)
-                    self._now.info = self._now.step.finish(average) or self._now.info
-                    return loss
-                if self._now.info is None:
-                    _refusals.check_caller(repeats=swaps(self.config))
-                assert closure is not None
-                self._now.step = Step(self._trainee, self.param_groups)
-                loss, self._now.info = self._now.step.take(closure, average)
-                return loss
-        finally:
-            self._now.step = None
+            if preset:
+                raise _errors.no_closure()
+        training.move(self)
+        return loss
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def accumulate(self, closure: Closure) -> Any:
         """Evaluate one micro-batch at θ and add to `.grad`; `step()` then moves along the sum.
 
-        In between, gradients can be clipped or read as with any optimizer. The closure is kept
-        until the step, so bind its batch with `functools.partial` and not in a loop's variable.
+        In between, gradients can be clipped or read as with any optimizer. A preset keeps the
+        closure until the step, so bind its batch with `functools.partial`.
         """
-        with self.micro_batch(closure):
-            assert self._now.step is not None
-            return self._now.step.add(closure)
+        return self._accumulate(closure, whole=False)
+
+    def _accumulate(self, closure: Closure, *, whole: bool) -> Any:
+        with self._micro_batch(closure, whole) as step:
+            # Lightning lets a batch go without a loss.
+            alone = all(p.grad is None for p in step.params) and not _errors.lightning_module(
+                closure
+            )
+            loss = evaluate(closure, step.params, whole=whole and alone)
+            step.note(loss)
+            return loss
 
     @contextmanager
     def micro_batch(self, again: Closure) -> Iterator[None]:
@@ -199,88 +179,63 @@ class ASDM2(torch.optim.Optimizer):
 
         `again` repeats those passes, on the steps that need it.
         """
+        with self._micro_batch(again, False):
+            yield
+
+    @contextmanager
+    def _micro_batch(self, again: Closure, whole: bool) -> Iterator[Step]:
         self._check_outside_closure()
-        if self._now.step is None:
-            with torch.no_grad():
-                self._now.step = Step(self._trainee, self.param_groups)
-        step = self._now.step
+        step = self._training.begin(self)
         try:
-            with step.micro_batch(again):
-                yield
+            with step.micro_batch(again, whole=whole):
+                yield step
         except BaseException:
-            step.undo()
-            self._now.step = None
+            self._training.undo()
             super().zero_grad()
             raise
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Clear the gradients, and with them any micro-batches since the last step."""
-        step = self._now.step
+        step = self._training.step
         if step and step.inside:
             step.forget_earlier_micro_batches()
         elif step and step.waiting:
-            self._now.step = None
+            self._training.step = None
         super().zero_grad(set_to_none)
 
     def _check_outside_closure(self) -> None:
-        if self._now.step is not None and not self._now.step.waiting:
-            raise _refusals.inside_closure()
-
-    @property
-    def _step_supports_amp_scaling(self) -> bool:
-        """GradScaler asks this before it steps, which is the moment to say what to use instead."""
-        if swaps(self.config) and "GradScaler" in _refusals.callers():
-            raise _refusals.loss_scaling()
-        return False
-
-    @staticmethod
-    def profile_hook_step(func: Any) -> Any:
-        """Go through the base class's wrapper, a tenth of a small step, only if anyone listens."""
-        wrapped = torch.optim.Optimizer.profile_hook_step(func)
-
-        @wraps(func)
-        def step(self: ASDM2, *args: Any, **kwargs: Any) -> Any:
-            watched = (
-                self._optimizer_step_pre_hooks
-                or self._optimizer_step_post_hooks
-                or _global_optimizer_pre_hooks
-                or _global_optimizer_post_hooks
-                or torch.autograd._profiler_enabled()  # type: ignore[attr-defined]
-            )
-            return (wrapped if watched else func)(self, *args, **kwargs)
-
-        return step
+        if self._training.step is not None and not self._training.step.waiting:
+            raise _errors.inside_closure()
 
     def freeze(self) -> None:
         """Stop tuning: later steps keep the last rate, and take one gradient."""
-        if not self._trainee.started():
+        if not self._training.started():
             raise ValueError("freeze: there is no step size to keep yet. Take some steps first.")
-        with torch.no_grad():
-            run = self._trainee.run or self._trainee.current(self.param_groups)
-        run.freeze()
+        run = self._training.current(self)
+        run.state = freeze(run.state)
+        self._training.show_state(self)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add parameters, also in mid-run. The others keep their state."""
         super().add_param_group(param_group)
         try:
-            _refusals.check_group(param_group)
-            for param in param_group["params"]:
-                check_parameter(param)
-        except (TypeError, ValueError):
+            _errors.check_group(param_group)
+        except ValueError:
             self.param_groups.pop()
             raise
-        if hasattr(self, "_trainee"):  # nothing has cleared their gradients so far
-            self._trainee.used.note(param_group["params"])
+        if hasattr(self, "_training"):  # nothing has cleared their gradients so far
+            self._training.used.note(param_group["params"])
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of the state, θ and the configuration included. Save the model's as well."""
+        """A copy of the state, the configuration included. Save the model's as well."""
 
         def add_run(_: Any, state_dict: dict[str, Any]) -> dict[str, Any]:
-            saved = self._trainee.checkpoint(self.param_groups)
+            saved = self._training.checkpoint(self)
             return _state_dict.written(state_dict, self.param_groups, saved)
 
+        self._training.drop_unlisted(self)
         # As a hook, so that the user's hooks see the whole.
-        with torch.no_grad(), self.register_state_dict_post_hook(add_run, prepend=True):
+        with self.register_state_dict_post_hook(add_run, prepend=True):
             return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -288,36 +243,39 @@ class ASDM2(torch.optim.Optimizer):
 
         def take_run(_: Any, state_dict: dict[str, Any]) -> dict[str, Any]:
             saved, rest = _state_dict.read(state_dict, self.param_groups)
-            self._trainee.load(saved, self.param_groups)
-            self._now.step = None
+            self._training.load(saved, self)
             return rest
 
-        with torch.no_grad(), self.register_load_state_dict_pre_hook(take_run):
-            super().load_state_dict(state_dict)
+        # Steps overwrite the state, which they could not do to tensors of inference mode.
+        with torch.inference_mode(False), torch.no_grad():
+            with self.register_load_state_dict_pre_hook(take_run):
+                super().load_state_dict(state_dict)
+            self._training.show_state(self)
 
+    @torch.no_grad()
     def export_state(self) -> dict[str, Any]:
         """The run as NumPy arrays and numbers, for another library to take over."""
-        params = _exchange.named(self.param_groups, self._trainee.module)
-        self._hold()  # takes in any edits
-        with torch.no_grad():
-            return _exchange.exported(self._trainee.checkpoint(self.param_groups), params)
+        run = self._training.current(self)
+        self._training.hold(self)  # takes in any edits
+        params = _exchange.named(run, self.param_groups, self._training.module)
+        return _exchange.exported(run, params)
 
     def import_state(self, checkpoint: Mapping[str, Any]) -> None:
         """Take over another library's run, its weights included. A misfit changes nothing."""
         self._check_outside_closure()
-        params = _exchange.named(self.param_groups, self._trainee.module)
-        with torch.no_grad():
-            saved = _exchange.imported(checkpoint, params, self.average)
-            self._trainee.take_over(saved, self.param_groups)
-        self._now.step, usual = None, self.defaults["weight_decay"]
+        training = self._training
+        params = _exchange.named(training.current(self), self.param_groups, training.module)
+        training.take_over(_exchange.imported(checkpoint, params, self.average), self)
+        usual = self.defaults["weight_decay"]
         for group in (*self.param_groups, self.defaults):
             if group["weight_decay"] == usual:
                 group["weight_decay"] = self.config.weight_decay
 
     def __getstate__(self) -> dict[str, Any]:
-        ours = {"_trainee": self._trainee, "_now": _Now(self.average, self.info)}
+        ours = {"state": defaultdict(dict), "_training": self._training}
         return super().__getstate__() | ours
 
 
-def _is_real(grad: Tensor | None) -> bool:
-    return grad is not None and bool(local(grad).to_dense().any())
+def _all_zero(grads: list[Tensor]) -> bool:
+    """All processes must agree, though one's shards may be empty or zero."""
+    return not any(whole(x.to_dense().any()) for x in grads)

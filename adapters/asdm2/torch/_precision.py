@@ -32,8 +32,8 @@ def _no_tf32(device: torch.device) -> Iterator[None]:
         old = torch.get_float32_matmul_precision()
     except RuntimeError:
         old = "highest"
-    torch.set_float32_matmul_precision("highest")
     try:
+        torch.set_float32_matmul_precision("highest")
         with no_autocast(device):
             yield
     finally:

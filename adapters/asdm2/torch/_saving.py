@@ -4,7 +4,7 @@ That is the form which `torch.optim` and distributed checkpoints know. It does n
 packing, so it also carries a run over when parameters are frozen, added, cast or moved.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,13 +14,14 @@ from torch import Tensor
 from asdm2core import Backend, Config, export_state, import_state, init, pack_state, unpack_state
 
 from .._tuples import mapped
+from ._packing import real
 from ._run import Run
 from ._shards import as_shard, cut, local
-from ._tree import vectors
 
 Tensors = dict[Tensor, dict[str, Tensor]]
 
-_ROWS = {"share": "shares", "tuner_row": "tuner.table"}  # our names for one row of each
+# Our names for one row of each of the core's tables.
+_ROWS = {"share": "shares", "tuner_row": "tuner.table", "average_row": "average.table"}
 
 
 class Saved(NamedTuple):
@@ -32,21 +33,15 @@ class Saved(NamedTuple):
 
 def save(run: Run) -> Saved:
     """Views of the run's own tensors, not copies."""
-    weights, config = run.weights, run.config
-    state = mapped(run.engine.tensor, run.state)
-    shared = export_state(unpack_state(state, config, weights.layout, **_local(run)), config)
-    shared["holds_average"] = run.holds_average
-    return split(shared, weights.params, run.theta.views, config, set(run.unreached))
+    packing, config = run.packing, run.config
+    state = unpack_state(run.state, config, packing.layout, packing.local_layout)
+    saved = split(export_state(state, config), packing.params, config)
+    run.save_weights(*saved)
+    return saved
 
 
 def split(
-    shared: dict[str, Any],
-    params: list[Tensor],
-    theta: Sequence[Tensor],
-    config: Config,
-    unreached: Container[Tensor],
-    *,
-    sharded: bool = True,
+    shared: dict[str, Any], params: list[Tensor], config: Config, *, sharded: bool = True
 ) -> Saved:
     """Move the arrays of an exported state to the parameters that they belong to.
 
@@ -55,15 +50,10 @@ def split(
     entries, tensors = shared["state"], {}
     rows = {name: entries.pop(key) for name, key in _ROWS.items() if key in entries}
     for i, names in enumerate(_names(params, config)):
-        param, reached = params[i], torch.tensor(params[i] not in unreached)
-        own = tensors[param] = {
-            "theta": as_shard(theta[i], param if sharded else None),
-            "reached": reached,
-        }
-        own.update({name: values[i] for name, values in rows.items()})
+        own = tensors[params[i]] = {name: values[i] for name, values in rows.items()}
         for name, exported, like_param in names:
             if (value := entries.pop(exported, None)) is not None:
-                own[name] = as_shard(value, param) if like_param and sharded else value
+                own[name] = as_shard(value, real(params[i])) if like_param and sharded else value
     return Saved(shared, tensors)
 
 
@@ -78,28 +68,22 @@ def joined(saved: Saved, params: list[Tensor], config: Config) -> dict[str, Any]
         own = tensors[param]
         for name, exported, like_param in names:
             if name in own and not _is_dropped(shared, name):
-                entries[exported] = cut(own[name], param) if like_param else local(own[name])
+                entries[exported] = cut(own[name], real(param)) if like_param else local(own[name])
     return entries
 
 
 def restore(run: Run, saved: Saved) -> None:
     """Fill a new run. A parameter that `saved` does not know keeps its fresh state."""
-    weights, shared = run.weights, saved.shared
+    packing, shared = run.packing, saved.shared
     tensors = save(run).tensors | saved.tensors
-    entries = joined(Saved(shared, tensors), weights.params, run.config)
-    for param, theta in zip(weights.params, run.theta.views, strict=True):
-        theta.copy_(cut(tensors[param]["theta"], param))
+    entries = joined(Saved(shared, tensors), packing.params, run.config)
     # Checking and packing take several copies, for which the host has more room than a GPU.
-    like = [torch.empty(x.shape, dtype=x.dtype, device="cpu") for x in run.theta.views]
-    backend = Backend(layout=tuple((tuple(p.shape),) for p in weights.params))
+    like = [torch.zeros(x.shape, dtype=x.dtype, device="cpu") for x in packing.tensors()]
+    backend = Backend(layout=tuple((shape,) for leaf in packing.layout for shape in leaf))
     state, config = import_state({**shared, "state": entries}, like, backend=backend)
-
-    def moved(x: Any) -> Any:
-        return run.engine.array(x.to(weights.device)) if isinstance(x, Tensor) else x
-
-    run.state = mapped(moved, pack_state(state, config, weights.layout, **_local(run)))
-    run.unreached = [p for p in weights.params if not tensors[p]["reached"]]
-    run.hold(shared["holds_average"])
+    state = pack_state(state, config, packing.layout, packing.local_layout)
+    run.state = mapped(lambda x: x.to(packing.device) if isinstance(x, Tensor) else x, state)
+    run.restore_weights(shared, tensors)
 
 
 def copied(tensors: Tensors) -> Tensors:
@@ -110,17 +94,13 @@ def _is_dropped(shared: dict[str, Any], name: str) -> bool:
     return bool(shared["frozen"]) and name.startswith("tuner")
 
 
-def _local(run: Run) -> dict[str, Any]:
-    return {"shards": run.theta.layout} if run.weights.shards else {}
-
-
 def _names(params: list[Tensor], config: Config) -> list[list[tuple[str, str, bool]]]:
     """Each parameter's arrays: our name for one, the core's, and whether it has its shape."""
     counts: dict[str, int] = {}
     result = []
     for param in params:
         names = []
-        for field, count, like_param in _fields(tuple(param.shape), config):
+        for field, count, like_param in _fields(tuple(real(param).shape), config):
             start = counts.get(field, 0)
             counts[field] = start + count
             for i in range(count):
@@ -134,8 +114,17 @@ def _names(params: list[Tensor], config: Config) -> list[list[tuple[str, str, bo
 def _fields(shape: tuple[int, ...], config: Config) -> list[tuple[str, int, bool]]:
     """Ask the core what it keeps for a tensor. A scalar has only the arrays shaped like θ."""
     scalar = torch.empty((), device="meta")
-    alone = dict(vectors(init(scalar, config)))
+    alone = dict(_vectors(init(scalar, config)))
     return [
         (field, len(arrays) - len(alone[field]), bool(alone[field]))
-        for field, arrays in vectors(init([scalar.new_empty(shape), scalar], config))
+        for field, arrays in _vectors(init([scalar.new_empty(shape), scalar], config))
     ]
+
+
+def _vectors(tree: Any, path: str = "") -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """The plain tuples, which hold arrays by parameter, under the names that checkpoints use."""
+    if hasattr(tree, "_fields"):
+        for name, item in zip(tree._fields, tree, strict=True):
+            yield from _vectors(item, f"{path}.{name}")
+    elif isinstance(tree, tuple):
+        yield path[1:], tree

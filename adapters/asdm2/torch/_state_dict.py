@@ -7,9 +7,9 @@ from torch import Tensor
 
 from asdm2core._checkpoint import checked
 
+from ._packing import Groups, real
 from ._saving import Saved
 from ._upgrade import current
-from ._weights import Groups
 
 # Distributed checkpoints keep only "state" and "param_groups", and load only the keys that a new
 # optimizer has. The shared numbers therefore travel as one string in the first group.
@@ -19,19 +19,18 @@ _MISFIT = "Load it into an optimizer made as the one that saved it, for the same
 
 def written(state_dict: dict[str, Any], groups: Groups, saved: Saved) -> dict[str, Any]:
     """Add the run to what the base class has written."""
-    state_dict["state"] = {
-        key: saved.tensors[param]
-        for key, param in _keyed(state_dict, groups).items()
-        if param in saved.tensors
-    }
-    state_dict["param_groups"][0][KEY] = json.dumps(saved.shared, default=Tensor.item)
+    keyed = _keyed(state_dict, groups)
+    state_dict["state"] = {k: saved.tensors[p] for k, p in keyed.items() if p in saved.tensors}
+    # With these counts, a lost entry cannot pass for one that was never there.
+    shared = saved.shared | {"entries": [len(saved.tensors.get(p, ())) for p in keyed.values()]}
+    state_dict["param_groups"][0][KEY] = json.dumps(shared, default=Tensor.item)
     return state_dict
 
 
 def read(state_dict: dict[str, Any], groups: Groups) -> tuple[Saved, dict[str, Any]]:
     """The run, and what is left for the base class, which would cast tensors to the weights'."""
     saved_groups = state_dict.get("param_groups") or [{}]
-    if KEY not in saved_groups[0]:
+    if not saved_groups[0].get(KEY):
         raise ValueError(
             "This is not the state_dict of an ASDM2 optimizer. To switch from another optimizer, "
             "load only the model's weights."
@@ -42,14 +41,18 @@ def read(state_dict: dict[str, Any], groups: Groups) -> tuple[Saved, dict[str, A
             f"The state_dict has groups of {sizes} parameters, and this optimizer of {ours}. "
             f"{_MISFIT}"
         )
-    first = dict(saved_groups[0])
-    shared = checked(json.loads(first.pop(KEY)))
-    state = state_dict["state"]
-    tensors = {p: state[key] for key, p in _keyed(state_dict, groups).items() if key in state}
-    if shared["state"]["calls"]:
-        for param, own in tensors.items():
-            _check(param, own)
-    rest = {"state": {}, "param_groups": [first, *saved_groups[1:]]}
+    shared, state = checked(json.loads(saved_groups[0][KEY])), state_dict.get("state", {})
+    keyed = _keyed(state_dict, groups)
+    if not all({"lr", "weight_decay"} <= set(group) for group in saved_groups):
+        raise ValueError("The state_dict is damaged: a group has no 'lr' or no 'weight_decay'.")
+    # Format 3 has no counts, and says nothing of parameters that were frozen.
+    counts = shared.pop("entries", [0] * len(keyed))
+    for (key, param), count in zip(keyed.items(), counts, strict=True):
+        # Distributed checkpoints leave out the state of parameters that are frozen now.
+        if shared["state"]["calls"] and (key in state or param.requires_grad):
+            _check(key, param, state.get(key, {}), count)
+    tensors = {p: state[key] for key, p in keyed.items() if key in state}
+    rest = {"state": {}, "param_groups": [saved_groups[0] | {KEY: ""}, *saved_groups[1:]]}
     return current(Saved(shared, tensors)), rest
 
 
@@ -61,11 +64,14 @@ def _keyed(state_dict: dict[str, Any], groups: Groups) -> dict[Any, Tensor]:
     return dict(zip(keys, params, strict=True))
 
 
-def _check(param: Tensor, own: dict[str, Tensor]) -> None:
-    if missing := {"theta", "reached", "share", "phi"} - set(own):
-        raise ValueError(f"The state_dict is damaged: a parameter has no {sorted(missing)}.")
-    if own["theta"].shape != param.shape:
+def _check(key: Any, param: Tensor, own: dict[str, Tensor], count: int) -> None:
+    if len(own) < count:
         raise ValueError(
-            f"The state_dict is for a parameter of shape {tuple(own['theta'].shape)}, where the "
-            f"optimizer has one of shape {tuple(param.shape)}. {_MISFIT}"
+            f"The state_dict is damaged: parameter {key} has {len(own)} of its {count} entries."
         )
+    for name in own.keys() & {"theta", "average_point"}:
+        if own[name].shape != real(param).shape:
+            raise ValueError(
+                f"The state_dict is for a parameter of shape {tuple(own[name].shape)}, where the "
+                f"optimizer has one of shape {tuple(param.shape)}. {_MISFIT}"
+            )

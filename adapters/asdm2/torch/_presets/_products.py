@@ -14,8 +14,8 @@ from torch.autograd.function import BackwardCFunction
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
+from .._precision import no_autocast
 from ._modules import graph_of, in_process_group
-from ._precision import no_autocast
 
 _Gradient = Sequence[Tensor | None]
 _DETACHING = (Tensor.detach, torch.detach, vars(torch._C.TensorBase)["data"].__get__)
@@ -49,7 +49,11 @@ class Products(TorchFunctionMode):
 
     def multiply(self, v: list[Tensor]) -> None:
         """Leave H v in `.grad`, or raise `NotExact`. The weights must not change between calls."""
-        self._v = [x.to(p.device) for x, p in zip(v, self._params, strict=True)]
+        pairs = zip(v, self._params, strict=True)
+        self._v = [
+            (torch.view_as_complex(x.clone()) if p.is_complex() else x).to(p.device)
+            for x, p in pairs
+        ]
         # Fused attention and compiled graphs have no second derivative.
         with sdpa_kernel(SDPBackend.MATH), torch.compiler.set_stance("force_eager"):
             if self._graph is None:

@@ -13,8 +13,6 @@ from torch import Tensor, distributed, nn
 
 from asdm2core import Info
 
-from ._flat import Flat
-
 CORRECTION_RATE = 0.1  # at most, for each evaluation at θ̄; one batch's statistics are noisy
 CORRECTION_SPAN = 4.0  # it slows down as θ̄ does: to this many times θ̄'s own rate
 YOUTH = 8.0  # a layer that has seen about this few batches may outpace its momentum
@@ -36,54 +34,45 @@ class Statistics:
 
     Args:
         layers: From `layers_of`.
-        correction: What `correction.tolist()` gave in an earlier part of the run, if anything.
+        notes: Its "batch_norm" holds the correction, which outlasts this object.
         group: The processes over which DistributedDataParallel replicates the layers, if any.
     """
 
-    def __init__(self, layers: list[Any], correction: list[list[float]], group: Any) -> None:
-        self._layers, self._group = layers, group
+    def __init__(self, layers: list[Any], notes: dict[str, Any], group: Any) -> None:
+        self._layers, self._notes, self._group = layers, notes, group
         means = [layer.running_mean for layer in layers]
         wide = any(x.dtype == torch.float64 for x in means)
         on = {"dtype": torch.float64 if wide else torch.float32, "device": means[0].device}
         widths = [len(x) for x in means]
-        layout = (tuple((width,) for width in widths) * 2,), (((),) * len(layers),)
-        self._before, self._at_theta, self._at_average = (
-            (
-                Flat([torch.empty(2 * sum(widths), **on)], layout[0]),
-                Flat([torch.empty(len(layers), dtype=torch.int64, device=on["device"])], layout[1]),
-            )
-            for _ in range(3)
-        )
+        self._widths = widths
         self._layer_of = torch.repeat_interleave(torch.tensor(widths)).to(on["device"])
-        if not correction or len(correction[0]) != sum(widths):
+        correction = notes["batch_norm"]
+        if not len(correction) or len(correction[0]) != sum(widths):
             correction = [[0.0] * sum(widths), [1.0] * sum(widths)]
-        self.correction = torch.tensor(correction, **on)
+        self.correction = torch.as_tensor(correction, **on)
         self._momenta: list[float | None] = []
         self._momentum = self._cumulative = self.correction.new_empty(0)
-        self._saw_average = False
 
     def begin(self) -> None:
-        self._read(self._before)
-        self._saw_average = False
+        self._before = self._read()
+        self._at_average: Tensor | None = None
         if (momenta := [layer.momentum for layer in self._layers]) != self._momenta:
             self._momenta = momenta
             given = self.correction.new_tensor([-1 if x is None else x for x in momenta])
             self._momentum, self._cumulative = given.clamp(min=0), given < 0
 
     def saw_average(self) -> None:
-        """The layers have just seen this step's batch at θ̄."""
-        self._read(self._at_average)
-        self._saw_average = True
+        """The layers have just seen this step's batch at θ̄, unless they had already."""
+        if self._at_average is None:
+            self._at_average = self._read()[0]
 
     def end(self, info: Info) -> None:
         """Replace the update that the layers made at θ."""
-        self._read(self._at_theta)
-        before, after = (x[0].leaves[0].view(2, -1) for x in (self._before, self._at_theta))
-        count = self._at_theta[1].leaves[0]
-        calls, seen = count - self._before[1].leaves[0], count.clamp(min=1).to(before.dtype)
+        (before, counted), (after, count) = self._before, self._read()
+        calls, seen = count - counted, count.clamp(min=1).to(before.dtype)
         # The weight that the batch has in each layer's own update. It is 0 in evaluation mode.
         taken = torch.where(self._cumulative, calls / seen, 1 - (1 - self._momentum) ** calls)
-        pace = 1 - torch.as_tensor(info.averaging).to(before)
+        pace = 1 - info.averaging.to(before)
         weight = torch.maximum(torch.minimum(pace, taken + YOUTH / seen), calls / seen)
         taken, weight = torch.stack([taken, weight])[:, self._layer_of]
         active = taken > 0
@@ -97,13 +86,13 @@ class Statistics:
         target[0] += shift
         target[1] *= scale
         new = torch.lerp(before, target, weight)
-        if self._saw_average:
+        if self._at_average is not None:
             rate = (CORRECTION_SPAN * pace).clamp(max=CORRECTION_RATE)
-            error = rate * (batch_statistics(self._at_average[0].leaves[0].view(2, -1)) - new)
+            error = rate * (batch_statistics(self._at_average) - new)
             # One odd batch must not throw a channel of tiny variance far off.
             growth = (1 + error[1] / new[1]).nan_to_num(1.0).clamp(max=2.0)
             corrected = torch.stack([shift + error[0], scale * growth])
-            usable = active & ~torch.as_tensor(info.skipped).to(active.device)
+            usable = active & ~info.skipped.to(active.device)
             self.correction = torch.where(usable, corrected, self.correction)
             new = new + error
         torch.where(active, new, after, out=after)
@@ -113,12 +102,14 @@ class Statistics:
             both = torch.stack([after, self.correction]).double()
             distributed.all_reduce(both, group=self._group)
             after[...], self.correction[...] = both / distributed.get_world_size(self._group)
-        self._at_theta[0].write(self._tensors())
+        self._notes["batch_norm"] = self.correction
+        torch._foreach_copy_(self._tensors(), after.view(-1).split_with_sizes(self._widths * 2))
 
     def _tensors(self) -> list[Tensor]:
-        names = "running_mean", "running_var"
-        return [layer._buffers[name] for name in names for layer in self._layers]
+        return [getattr(x, name) for name in ("running_mean", "running_var") for x in self._layers]
 
-    def _read(self, into: tuple[Flat, Flat]) -> None:
-        into[0].read(self._tensors())
-        into[1].read([layer._buffers["num_batches_tracked"] for layer in self._layers])
+    def _read(self) -> tuple[Tensor, Tensor]:
+        """The two rows, and each layer's count of batches."""
+        like = self.correction
+        counts = torch.stack([x.num_batches_tracked.to(like.device) for x in self._layers])
+        return torch.cat([x.to(like) for x in self._tensors()]).view(2, -1), counts

@@ -1,11 +1,12 @@
 """Uses that cannot work. Each error gives the cause and the way out."""
 
-import inspect
 import math
+import sys
 import warnings
 from numbers import Real
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from asdm2core import Config
@@ -23,13 +24,17 @@ _TRAINERS = (
     "With a trainer, use its integration: asdm2.lightning.ASDM2Callback, "
     "asdm2.transformers.ASDM2Trainer or asdm2.accelerate.backward."
 )
+_NO_SCALING = (
+    "Only the default's plain step works with fp16 loss scaling (GradScaler). Otherwise use bf16, "
+    "which needs no scaling: torch.autocast(device, dtype=torch.bfloat16), or a trainer's setting."
+)
 
 
 def no_closure() -> Exception:
     return TypeError(
         "The paper's presets evaluate the loss several times, so step needs a closure that "
         f"computes it, not gradients that were computed before:\n{EXAMPLE}\n{_TRAINERS} "
-        "The default, Config(), needs no closure."
+        f"The default, Config(), needs no closure. {_NO_SCALING}"
     )
 
 
@@ -78,11 +83,7 @@ def inside_closure() -> Exception:
 
 
 def loss_scaling() -> Exception:
-    return ValueError(
-        "The paper's presets and the trainer integrations do not work with fp16 loss scaling "
-        "(GradScaler). Use the default without an integration, or else bf16, which needs no "
-        "scaling: torch.autocast(device, dtype=torch.bfloat16), or your trainer's bf16 setting."
-    )
+    return ValueError(_NO_SCALING)
 
 
 def check_setting(name: str, value: Any) -> None:
@@ -104,32 +105,54 @@ def check_group(group: dict[str, Any]) -> None:
         raise ValueError("ASDM2 only minimizes. Leave maximize out, and negate the loss.")
 
 
-def check_progress(*, reached: bool) -> None:
+def check_trainable(params: list[Tensor]) -> None:
+    for param in params:
+        if nn.parameter.is_lazy(param) or param.is_meta:
+            raise ValueError(
+                "ASDM2 needs parameters that hold values, and one is lazy or on the meta device. "
+                "Run one batch through the model, or materialize it, before the first step."
+            )
+        if param.layout != torch.strided:
+            raise TypeError(
+                "ASDM2 trains dense parameters, and one is sparse. Call to_dense on it."
+            )
+        # The first FSDP marks what it has flattened, and has no public sign of it.
+        if getattr(param, "_fsdp_flattened", False) or hasattr(param, "_is_flat_param"):
+            raise TypeError(
+                "ASDM2 cannot see how FullyShardedDataParallel has split the parameters. "
+                "Use torch.distributed.fsdp.fully_shard (FSDP2), or DistributedDataParallel."
+            )
+    if not any(param.numel() for param in params):
+        raise ValueError(
+            "ASDM2 has nothing to train: every parameter is frozen or empty. "
+            "Set requires_grad on at least one."
+        )
+
+
+def check_progress(*, stuck: bool) -> None:
     """Warn of a run that is valid, but will go nowhere."""
-    if not reached:
+    if stuck:
         warnings.warn(
-            "None of ASDM2's parameters has had a gradient yet. The closure must compute its loss "
+            "None of ASDM2's parameters has had a gradient yet. Compute the loss "
             "with the model that the optimizer was made for, and not with a copy.",
             stacklevel=2,
         )
 
 
-def callers() -> dict[str, Any]:
-    """The objects whose stepping methods are on the stack, by the names of their classes."""
-    frame, found = inspect.currentframe(), {}
-    while frame := frame and frame.f_back:
-        if frame.f_code.co_name in ("step", "optimizer_step"):
-            caller = frame.f_locals.get("self")
-            found.update({kind.__name__: caller for kind in type(caller).__mro__})
-    return found
+def lightning_module(closure: Any) -> Any:
+    """The module that Lightning has bound to a closure of its own, or None."""
+    arguments = getattr(closure, "args", ())
+    return next((x for x in arguments if hasattr(x, "automatic_optimization")), None)
 
 
-def check_caller(*, repeats: bool) -> None:
-    """Trainers that accumulate hand over the last micro-batch alone, and nothing shows it."""
-    accelerated, module = map(callers().get, ("AcceleratedOptimizer", "LightningModule"))
-    if (accelerated and accelerated.gradient_state.num_steps > 1) or (
-        repeats and module is not None and module.trainer.accumulate_grad_batches > 1
-    ):
+def check_caller(closure: Any, *, repeats: bool) -> None:
+    """Trainers that accumulate hand over the closure of the last micro-batch alone."""
+    accelerate, module = sys.modules.get("accelerate.state"), lightning_module(closure)
+    if module is None:
+        accumulates = accelerate and accelerate.GradientState().num_steps > 1
+    else:
+        accumulates = repeats and module.trainer.accumulate_grad_batches > 1
+    if accumulates:
         raise ValueError(
             "Under gradient accumulation this trainer would show ASDM2 only the last micro-batch "
             f"of each step. {_TRAINERS}"

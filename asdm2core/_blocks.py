@@ -66,12 +66,16 @@ def as_matrix(shape: Shape) -> tuple[int, int]:
     return max(splits, key=min, default=(1, math.prod(shape)))
 
 
+def is_table(shape: Shape) -> bool:
+    """A table of words gains nothing from whitening, and few of its rows have a gradient."""
+    sides = as_matrix(shape)
+    return len(shape) > 1 and max(sides) >= 1000 and max(sides) > 16 * min(sides)
+
+
 def _cut(shape: Shape, block: int) -> tuple[int, int, int, int]:
     """Rows, columns and their blocks, or zeros for a tensor that is not whitened."""
-    rows, columns = sides = as_matrix(shape)
-    # A table of words gains nothing from whitening, and few of its rows have a gradient.
-    table = max(sides) >= 1000 and max(sides) > 16 * min(sides)
-    if len(shape) < 2 or table or not math.prod(shape):
+    rows, columns = as_matrix(shape)
+    if len(shape) < 2 or is_table(shape) or not math.prod(shape):
         return 0, 0, 0, 0
     blocks = _block(rows, columns, block), _block(columns, rows, block)
     return (rows, columns, *blocks) if any(blocks) else (0, 0, 0, 0)

@@ -39,18 +39,22 @@ def each_leaf(
     """
     compiled = kernel if rare else backend.compile(kernel)
     xp, start, results = backend.xp, 0, []
-    table = xp.stack(list(factors), axis=1) if factors else None
+    alone = any(len(shapes) == 1 for shapes in backend.layout)
+    table = xp.stack(list(factors), axis=1) if factors and alone else None
     for arrays, shapes in zip(leaves, backend.layout, strict=True):
         if len(shapes) == 1:
             own = xp.unstack(backend.entry(table, start)) if factors else ()
             new, sums = _one_tensor(compiled, arrays, own, common, backend)
             results.append((new, [xp.reshape(x, (1,)) for x in sums]))
         else:
-            own = tuple(x[start : start + len(shapes)] for x in factors)
-            results.append(_packed(kernel, compiled, arrays, own, common, shapes, backend))
+            rows = slice(start, start + len(shapes))
+            own = tuple(x[rows] for x in factors) if backend.layout[1:] else factors
+            results.append(_packed(kernel, arrays, own, common, shapes, backend))
         start += len(shapes)
     vectors, columns = (zip(*part, strict=True) for part in zip(*results, strict=True))
-    return tuple(vectors), tuple(backend.sum_across(xp.concat(list(x))) for x in columns)
+    return tuple(vectors), tuple(
+        backend.sum_across(xp.concat(list(x)) if x[1:] else x[0]) for x in columns
+    )
 
 
 def _one_tensor(
@@ -70,7 +74,6 @@ def _one_tensor(
 
 def _packed(
     kernel: Kernel,
-    compiled: Kernel,
     arrays: Vector,
     factors: Vector,
     common: Any,
@@ -86,7 +89,7 @@ def _packed(
         return tuple(x if x is None else xp.reshape(x, shape) for x in vector)
 
     rows, columns = reshaped(arrays, len(sizes), sizes[0]), reshaped(factors, len(sizes), 1)
-    new, sums = compiled(rows, columns, common, _row_dots, backend)
+    new, sums = kernel(rows, columns, common, _row_dots, backend)
     return reshaped(new, sum(sizes)), sums
 
 

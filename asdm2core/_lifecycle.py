@@ -65,7 +65,7 @@ def averaged(theta: Any, state: State, *, backend: Backend | None = None) -> Any
 def average_of(theta: Vector, state: State, backend: Backend) -> Vector:
     xp = backend.xp
     if state.average is not None:
-        return narrowed(xp, _average.point(theta, state.residual, state.average, backend), theta)
+        return narrowed(xp, _average.point(theta, state, backend), theta)
     pairs = zip(widened(xp, theta, state.residual), state.phi, strict=True)
     return narrowed(xp, tuple(x - phi for x, phi in pairs), theta)
 
@@ -75,7 +75,7 @@ def freeze(state: State) -> State:
 
     The tuner's memory is freed. Call it between steps, not under a compiler.
     """
-    if not state.settings.step_size > 0:
+    if not (state.t > 0 and state.settings.step_size > 0):
         raise ValueError(
             "freeze: there is no step size to keep yet. Take some steps with a gradient that is "
             "not zero first."

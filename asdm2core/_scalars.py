@@ -14,12 +14,12 @@ def choose[T](xp: Namespace, condition: Any, if_true: T, if_false: T) -> T:
     """`where` over nested tuples of arrays."""
     if isinstance(condition, bool):
         return if_true if condition else if_false
-    if if_true is if_false:
-        return if_true
     result: T
     if isinstance(if_true, tuple) and isinstance(if_false, tuple):
         pairs = zip(if_true, if_false, strict=True)
         result = rebuild(if_true, [choose(xp, condition, a, b) for a, b in pairs])
+    elif if_true is if_false:
+        result = if_true
     else:
         result = xp.where(condition, if_true, if_false)
     return result

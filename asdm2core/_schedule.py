@@ -10,6 +10,8 @@ class Plan(NamedTuple):
     """Each field is a bool, or a traced one where the count is traced."""
 
     first: Any  # whether the default reads the weights that it starts from
+    tune: Any  # whether the default reads the slopes, and sets new rates
+    follows: Any  # whether it did in the last step too
     check: Any  # whether the gradient's unit may be chosen anew
     measure: Any  # whether more than g(θ) is evaluated
     starting: Any  # whether start-up needs the curvature along the gradient
@@ -29,6 +31,8 @@ def plan_of(state: State, config: Config) -> Plan:
     whitens = bool(state.factors.roots)
     return Plan(
         first=not paper and n == 1,
+        tune=not paper and _tunes(n),
+        follows=not paper and _tunes(n - 1),
         check=paper or observe,
         measure=paper and state.tuner is not None,
         starting=starting,
@@ -40,6 +44,11 @@ def plan_of(state: State, config: Config) -> Plan:
 def measures(state: State, config: Config) -> Any:
     """Whether the next step will evaluate more than g(θ)."""
     return plan_of(state, config).measure
+
+
+def _tunes(n: Any) -> Any:
+    """The first 100 calls, and then 5 of each 17. An even spacing could fall in with the batches."""
+    return ((n > 0) & (n <= 100)) | (n % 17 % 4 == 0)
 
 
 def _due(n: Any, *early: tuple[int, int], every: int) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import asdm2core as core
 from asdm2core import Config, Info
-from asdm2core._checks import check_callable
+from asdm2core._checks import check_callable, check_config
 from asdm2core._compat import Array, Vector, array_namespace
 from asdm2core._multipliers import checked_scalar
 
@@ -60,6 +60,7 @@ class ArrayOptimizer:
         weight_decay: Any = None,
     ) -> None:
         self.config = Config() if config is None else config
+        check_config(self.config)
         self.info: Info | None = None
         self._tree = Tree(theta)
         arrays = self._tree.leaves(theta, "theta")

@@ -9,13 +9,13 @@ import math
 from typing import Any, NamedTuple
 
 from .._backend import Backend
-from .._blocks import as_matrix
+from .._blocks import as_matrix, is_table
 from .._compat import Array, Namespace, Shape, Vector
 from .._config import Config
 from .._leafwise import Dots, each_leaf
 from .._precision import cast
-from .._scalars import at_least, at_most, between, ratio
-from .._state import Settings
+from .._scalars import at_most, between, mix, ratio
+from .._state import Settings, State
 
 FIRST = 0.003  # the first size of trained weights, which harms none
 FRESH = 0.01  # that of weights which are still as they were drawn
@@ -23,7 +23,7 @@ LARGEST = 0.25  # the size that suits training from scratch, where the slopes wo
 YOUTH = 30.0  # added to the age, so that the first steps are not the longest by far
 PACE = 6.0  # the size changes by at most this power of the age
 MEMORY = 20.0  # steps over which a slope is averaged
-DOUBT = 0.4  # the mean slope that it takes to hasten trained weights, or to slow fresh ones
+DOUBT = 0.4  # a mean slope below this part of its root mean square may be noise
 STEADY = 0.6  # a mean slope along φ beyond this is a drift, or an oscillation
 MOMENTUM = 0.7  # the part of θ̄'s own move that is added to a step
 WINDOW = 23.0  # θ̄ averages over the age divided by this
@@ -48,14 +48,17 @@ class Row(NamedTuple):
 
     fresh: Array  # 1 if the tensor began as it was drawn, and 0 if it may have been trained
     age: Array  # steps with a gradient, less those that a drift has taken back
+    pool_age: Array  # likewise, with a gradient for any tensor of its kind
     log_size: Array
+    pending: Array  # steps with a gradient since the last reading
+    usual: Array  # the running mean of its gradient's squared length
+    shrink: Array  # δ for a multiplier of 1
     # The rest are running means, of sums over the fresh tensors or else over the others.
     whole: Array  # the slope along θ − start
     whole_square: Array
     recent: Array  # the normalized slope along φ, over half the rate
     recent_square: Array
     power: Array  # the direction's squared length
-    usual: Array  # that of the tensor's own gradient
 
 
 class Shapes(NamedTuple):
@@ -65,20 +68,12 @@ class Shapes(NamedTuple):
     matrix: Array  # 1 if it has several axes
     counted: Array  # the weight of each square in its magnitude
     floor: Array  # the square of its least magnitude
-
-
-class Rates(NamedTuple):
-    """What one step takes from the table."""
-
-    settings: Settings
-    rates: Array  # each tensor's β
-    clip: Array  # what its step is divided by
-    shrink: Array  # δ for a multiplier of 1
-    usual: Array
+    table: Array  # 1 for a table of words
 
 
 def shapes_of(like: Array, backend: Backend) -> Shapes:
-    return Shapes(*(backend.each(x, like) for x in (math.prod, _is_matrix, _counted, _floor)))
+    numbers = math.prod, _is_matrix, _counted, _floor, is_table
+    return Shapes(*(backend.each(x, like) for x in numbers))
 
 
 def _is_matrix(shape: Shape) -> float:
@@ -97,14 +92,21 @@ def first(theta: Vector, dtype: Any, backend: Backend) -> Slopes:
     """The tuner before the first step."""
     xp = backend.xp
     start = tuple(xp.zeros_like(x) + x for x in cast(xp, theta, dtype))
-    zero = backend.each(_is_matrix, start[0]) * 0
-    return Slopes(start, _table(xp, zero, zero, zero))
+    with backend.quiet():
+        return Slopes(start, _opening(xp, *_moments_of(start, backend)))
 
 
-def begun(theta: Vector, tuner: Slopes, backend: Backend) -> Slopes:
-    """The tuner at the first step. The weights may have been loaded since `init`."""
-    start = tuple(backend.stored(old, x * 1) for old, x in zip(tuner.start, theta, strict=True))
-    return Slopes(start, backend.stored(tuner.table, _opening(start, backend)))
+def begun(
+    theta: Vector, state: State, config: Config, backend: Backend
+) -> tuple[Settings, Array, Slopes]:
+    """The settings, shares and tuner of the first step. Weights may have been loaded since `init`."""
+    start = tuple(
+        backend.stored(old, x * 1) for old, x in zip(state.tuner.start, theta, strict=True)
+    )
+    moments, shapes = _moments_of(theta, backend)
+    table, squares = _opening(backend.xp, moments, shapes), backend.zero_unless_finite(moments[1])
+    settings, shares, table = rated(backend.xp, table, squares, shapes, state.settings, config)
+    return settings, shares, Slopes(start, table)
 
 
 def resumed(theta: Vector, rates: Array, age: float, backend: Backend) -> Slopes:
@@ -117,18 +119,16 @@ def resumed(theta: Vector, rates: Array, age: float, backend: Backend) -> Slopes
 
 
 def _table(xp: Namespace, fresh: Array, age: Array, log_size: Array) -> Array:
-    return xp.stack([fresh, age, log_size, *[0 * age] * (len(Row._fields) - 3)], axis=1)
+    return xp.stack([fresh, age, age, log_size, *[0 * age] * (len(Row._fields) - 4)], axis=1)
 
 
-def _opening(theta: Vector, backend: Backend) -> Array:
-    """The table for a run that begins at θ.
+def _opening(xp: Namespace, moments: Vector, shapes: Shapes) -> Array:
+    """The table for a run that begins with these sums of θ, θ² and θ⁴.
 
     The usual initializers are centered, and have tails no heavier than a normal distribution's.
     Training gives a matrix heavier ones. Vectors show nothing, and side with most of the matrices.
     """
-    xp = backend.xp
-    _, (sums, squares, fourths) = each_leaf(_moments, zip(theta), (), None, backend, rare=True)
-    count, matrix, *_ = shapes_of(squares, backend)
+    (sums, squares, fourths), (count, matrix, *_) = moments, shapes
     kurtosis = ratio(xp, count * fourths, squares * squares, 0.0)
     # Both within four standard errors of a normal sample's.
     centered, light = (
@@ -141,6 +141,11 @@ def _opening(theta: Vector, backend: Backend) -> Array:
     return _table(xp, fresh, 0 * fresh, math.log(FIRST) + fresh * math.log(FRESH / FIRST))
 
 
+def _moments_of(theta: Vector, backend: Backend) -> tuple[Vector, Shapes]:
+    _, moments = each_leaf(_moments, zip(theta), (), None, backend, rare=True)
+    return moments, shapes_of(moments[0], backend)
+
+
 def _moments(
     arrays: Vector, _: Vector, __: None, dots: Dots, backend: Backend
 ) -> tuple[Vector, Vector]:
@@ -148,77 +153,86 @@ def _moments(
     return (), dots(backend, [(x, backend.xp.ones_like(x)), (x, x), (square, square)])
 
 
-def rates_of(
-    xp: Namespace,
-    table: Array,
-    shapes: Shapes,
-    weights: Array,
-    gradient: Array,
-    past: Array,
-    last: Settings,
-    config: Config,
-) -> Rates:
-    """This step's rates, for tensors whose weights and gradients have these squared lengths."""
+def counted(
+    xp: Namespace, table: Array, lengths: Array, multiplier: Array, past: Array
+) -> tuple[Array, Array, Array]:
+    """The table after a gradient of these squared lengths, a factor for each tensor's step, and δ.
+
+    A gradient far above the last ones takes no longer a step, as under Adafactor's clipping.
+    """
     row = Row(*xp.unstack(table, axis=1))
-    age = row.age + xp.astype(gradient > 0, table.dtype)
-    magnitudes = _magnitudes(xp, weights, shapes)
+    usual = mix(past, row.usual, lengths)
+    pending = row.pending + xp.astype(lengths * multiplier > 0, table.dtype)
+    clip = xp.where(lengths > usual, xp.sqrt(usual / xp.where(lengths > 0, lengths, 1.0)), 1.0)
+    return xp.stack(list(row._replace(usual=usual, pending=pending)), axis=1), clip, row.shrink
+
+
+def rated(
+    xp: Namespace, table: Array, squares: Array, shapes: Shapes, last: Settings, config: Config
+) -> tuple[Settings, Array, Array]:
+    """The settings, shares and table for the next steps, from each tensor's sum of squares."""
+    row = Row(*xp.unstack(table, axis=1))
+    age, magnitudes = row.age + 1, _magnitudes(xp, squares, shapes)
     rates = magnitudes * xp.exp(row.log_size) / xp.sqrt(age + YOUTH)
     if config.max_step_size is not None:
         margin = 1 - 32 * float(xp.finfo(rates.dtype).eps)  # for the rounding of their mean
         rates = at_most(xp, rates, config.max_step_size * margin)
-
-    counts = xp.where(age > 0, shapes.count, 0.0)
-    counts = ratio(xp, counts, xp.sum(counts), 0.0)
-    step_size, age = xp.sum(counts * rates), xp.sum(counts * age)
-    settings = Settings(step_size, xp.full_like(age, MOMENTUM), last.discount, age / (age + WINDOW))
-    # A gradient far above the last ones takes no longer a step, as under Adafactor's clipping.
-    usual = past * row.usual + (1 - past) * gradient
-    clip = xp.sqrt(at_least(xp, ratio(xp, gradient, usual, 1.0), 1.0))
     # Noise inflates a matrix, and with it the rate. An entry gives back part of what it gains.
     shrink = shapes.matrix * rates / (magnitudes * magnitudes) * (DECAY / (2 * (1 - MOMENTUM)))
-    return Rates(settings, rates, clip, shrink, usual)
+
+    # The means are over the tensors that have had a gradient, once there are any.
+    counts = xp.where((row.age > 0) | (xp.max(row.age) == 0), shapes.count, 0.0)
+    counts = counts / xp.sum(counts)
+    step_size, age = xp.sum(counts * rates), xp.sum(counts * age)
+    settings = Settings(step_size, xp.full_like(age, MOMENTUM), last.discount, age / (age + WINDOW))
+    return settings, rates / step_size, xp.stack(list(row._replace(shrink=shrink)), axis=1)
 
 
-def frozen_rates(xp: Namespace, last: Settings, shares: Array) -> Rates:
-    """Only the window still grows."""
-    window = at_most(xp, 1 / (1 - last.averaging) + 1 / WINDOW, _OLDEST / WINDOW)
-    settings, zero = last._replace(averaging=1 - 1 / window), xp.zeros_like(shares)
-    return Rates(settings, last.step_size * shares, zero + 1, zero, zero)
+def seldom_used(table: Array) -> Array:
+    """Whether each tensor has had a gradient on few steps, as an expert or a task's head may."""
+    return 4 * table[:, 1] < table[:, 2]
 
 
-def steered(
-    xp: Namespace, table: Array, readings: Vector, multiplier: Array, moved: Array, usual: Array
-) -> Array:
-    """The table after a step, in which the tensors that have `moved` take one more reading.
+def aged(xp: Namespace, last: Settings, t: Array) -> Settings:
+    """Once the tuner is frozen, only θ̄'s window still grows."""
+    age = at_most(xp, xp.astype(t, last.averaging.dtype) + 1, _OLDEST)
+    return last._replace(averaging=age / (age + WINDOW))
+
+
+def steered(xp: Namespace, table: Array, readings: Vector, multiplier: Array) -> Array:
+    """The table after one more reading, for the tensors that have had a gradient since the last.
 
     `readings` has each tensor's slopes along the whole way and along φ, and its u·u.
     """
-    fresh, age, log_size = (table[:, i] for i in range(3))
+    fresh, own_age, age, log_size, own_steps, usual, shrink, *_ = xp.unstack(table, axis=1)
     # One tensor's slopes are too noisy, and a new head's would hide the harm to the rest.
-    pools = xp.stack([fresh, 1 - fresh], axis=1)
+    pools = xp.stack([fresh, 1 - fresh], axis=1)[:, :, None]
+    # A tensor that is seldom used shares the size that the others find.
+    steps = xp.sum(pools[:, :, 0] * xp.max(pools[:, :, 0] * own_steps[:, None], axis=0), axis=1)
+    pending = xp.where(multiplier > 0, steps, own_steps)
     own = between(xp, xp.stack(list(readings), axis=1), -_HUGE, _HUGE)
-    sums = xp.sum(pools[:, :, None] * own[:, None, :], axis=0)
-    whole, recent, power = xp.unstack(xp.sum(pools[:, :, None] * sums, axis=1), axis=1)
+    sums = xp.sum(pools * own[:, None, :], axis=0)
+    whole, recent, power = xp.unstack(xp.sum(pools * sums, axis=1), axis=1)
     new = xp.stack([whole, whole * whole, recent, recent * recent, power], axis=1)
-    kept = at_most(xp, age / (age + 3), 1 - 1 / MEMORY)[:, None]
-    means = kept * table[:, 3:-1] + (1 - kept) * new
+    kept = at_most(xp, ratio(xp, age, age + 3 * pending, 0.0), 1 - xp.sqrt(pending) / MEMORY)
+    means = mix(kept[:, None], table[:, -5:], new)
     whole, whole_square, recent, recent_square, power = xp.unstack(means, axis=1)
 
     # Noise alone keeps both near 0. Steps that only jitter about a minimum make the second 1.
     harm = ratio(xp, whole, xp.sqrt(whole_square), 0.0)
-    swing = ratio(xp, recent, xp.maximum(power, STEADY * xp.sqrt(recent_square)), 0.0)
+    swing = ratio(xp, recent, xp.maximum(power, DOUBT * xp.sqrt(recent_square)), 0.0)
     excess = (swing - between(xp, swing, -STEADY, STEADY)) / (1 - STEADY)
     steady, doubt = between(xp, excess, -1.0, 1.0), DOUBT * fresh
     doubted = harm - xp.minimum(xp.maximum(harm, doubt - DOUBT), doubt)
     slope = steady + (1 - xp.abs(steady)) * doubted
-    log_size = log_size - PACE * slope / (age + YOUTH)
+    log_size = log_size - PACE * pending * slope / (age + YOUTH)
     log_size = between(xp, log_size, math.log(_SMALLEST), math.log(LARGEST))
     # A strong drift makes a tensor younger, unless a schedule has caused it by shortening steps.
     drift = between(xp, -1 - excess, 0.0, 1.0) * at_most(xp, multiplier * multiplier, 1.0)
-    age = at_most(xp, age * (1 - PACE / YOUTH * drift) + 1, _OLDEST)
-    new = xp.concat([xp.stack([fresh, age, log_size], axis=1), means], axis=1)
-    new = xp.where(moved[:, None], new, table[:, :-1])
-    return xp.concat([new, usual[:, None]], axis=1)
+    youth = (1 - PACE / YOUTH * drift) ** pending
+    ages = (at_most(xp, x * youth + n, _OLDEST) for x, n in ((own_age, own_steps), (age, pending)))
+    own = xp.stack([fresh, *ages, log_size, 0 * pending, usual, shrink], axis=1)
+    return xp.where(pending[:, None] > 0, xp.concat([own, means], axis=1), table)
 
 
 def _magnitudes(xp: Namespace, squares: Array, shapes: Shapes) -> Array:

@@ -66,7 +66,7 @@ def test_a_frozen_run_resumes_frozen(opt):
     resumed = ASDM2(Bowl(SHAPES).start)
     resumed.load_state_dict(opt.state_dict())
     info = train(resumed, Bowl(SHAPES), 1).info
-    assert (info.measured, info.step_size) == (False, opt.info.step_size)
+    assert (info.measured, info.step_size) == (False, train(opt, Bowl(SHAPES), 1).info.step_size)
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
@@ -156,3 +156,39 @@ def test_a_gradient_that_writes_to_its_argument_is_refused():
     with pytest.raises(ValueError, match="grad changed its argument"):
         opt.step(in_place)
     assert not opt.iterate.any()
+
+
+def test_a_projection_through_iterate_holds_for_the_average_too():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(64, 6)).cumsum(1)
+    y = x @ rng.normal(size=(6, 4))
+    opt, best = ASDM2(np.zeros((6, 4))), np.zeros((6, 4))
+    for _ in range(3000):
+        best = np.maximum(best - x.T @ (x @ best - y) / np.sum(x * x), 0)
+    for _ in range(500):
+        opt.step(lambda w: x.T @ (x @ w - y))
+        opt.iterate = np.maximum(opt.iterate, 0)
+    assert opt.params.min() >= 0
+    assert np.sum((x @ opt.iterate - y) ** 2) < 1.01 * np.sum((x @ best - y) ** 2)
+
+
+def test_complex_parameters_train_beside_real_ones():
+    opt = ASDM2([np.zeros(3, complex), np.zeros(2)])
+    for _ in range(300):
+        opt.step(lambda p: [p[0] - (1 - 2j), p[1] - 1])
+    np.testing.assert_allclose(np.concatenate(opt.params), [1 - 2j] * 3 + [1] * 2, atol=0.01)
+
+
+def test_a_point_that_grad_keeps_is_not_overwritten():
+    opt, seen = ASDM2(np.ones(3)), []
+    for _ in range(6):
+        opt.step(lambda w: seen.append((w, w.copy())) or w)
+    assert all(np.array_equal(*pair) for pair in seen)
+
+
+def test_a_large_free_matrix_is_not_taken_for_a_constrained_one():
+    rng = np.random.default_rng(0)
+    opt = ASDM2(rng.normal(size=(512, 384)).astype("float32"))
+    for _ in range(20):
+        opt.step(lambda w: w + rng.standard_normal(w.shape, "float32"))
+    assert not opt.state_dict()["state"]["average.table"][:, 1].any()

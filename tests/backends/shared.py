@@ -19,6 +19,8 @@ def golden_test(backend):
     def test(target, dtype, trace):
         if dtype not in target.dtypes:
             pytest.skip(f"{target.device} has no {dtype}")
+        if not (target.presets or trace.name.startswith("default")):
+            pytest.skip("this backend runs only the default")
         if trace.problem["steps"] > 1000 and dtype == "float64" and backend != "numpy":
             pytest.skip("float32 has checked the late schedule, and the run is long")
         worst = parity.check(target.replay, dtypes=[dtype], traces=[trace])

@@ -104,11 +104,17 @@ def test_other_parameters_are_refused(run, shapes):
         (lambda s: s["config"].pop("rho"), "rho.*damaged"),
         (lambda s: s["config"].update(novelty=1), "novelty.*newer version"),
         (lambda s: s["config"].update(rho=2), "rho must be"),
-        (lambda s: s["state"].pop("phi.1"), "no 'phi.1'"),
+        (lambda s: s["state"].pop(vector(s)), "no '(phi|average.point).1'"),
         (lambda s: s["state"].update(extra=1), "'extra' too many"),
-        (lambda s: s["state"].update({"phi.1": [0, math.nan, 0]}), "'phi.1' is not finite"),
-        (lambda s: s["state"].update({"phi.1": [0, 1e300, 0]}), "'phi.1' is not finite in float32"),
-        (lambda s: s["state"].update({"phi.1": "text"}), "'phi.1'.*damaged"),
+        (
+            lambda s: s["state"].update({vector(s): [0, math.nan, 0]}),
+            "'(phi|average.point).1' is not finite",
+        ),
+        (
+            lambda s: s["state"].update({vector(s): [0, 1e300, 0]}),
+            "'(phi|average.point).1' is not finite in float32",
+        ),
+        (lambda s: s["state"].update({vector(s): "text"}), "'(phi|average.point).1'.*damaged"),
         (lambda s: s["state"].update(calls=None), "'calls'.*damaged"),
     ],
 )

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
+from asdm2core import averaged
 from tests.support import Regression, Run, assert_same, each_config, each_dtype, each_preset
 
 # The count of calls and of bad batches in a row are all that a skipped step may change.
-BOOKKEEPING = "calls", "gauge.outliers"
+BOOKKEEPING = "calls", "gauge.outliers", "average.skipped"
 each_poison = pytest.mark.parametrize("poison", ["nan", "inf", "square overflows"])
 
 
@@ -73,7 +74,10 @@ def test_a_long_run_of_bad_batches_loses_nothing(config, dtype, poison, steps):
     run = before = Run.start(problem.start, config).train(problem, steps)
     for t in range(40):
         run = run.step(poisoned(problem.grad(t), poison))
-        assert_skipped(before, run)
+        if config.tuner == "hypergradient" or (steps and t < 10):
+            assert_skipped(before, run)
+    if config.tuner == "slope":  # it has backed out, to the average
+        np.testing.assert_allclose(run.theta, averaged(before.theta, before.state), atol=1e-6)
     assert problem.error(run.train(problem, 150).theta) < 0.2
 
 

@@ -7,10 +7,8 @@ import optax
 import pytest
 from flax import nnx
 
-import asdm2core
 from asdm2 import Config
 from asdm2.jax import averaged, info, optimizer
-from asdm2.jax._scalars import packed, unpacked
 
 from .problem import DIAGONAL, assert_equal, batches, jit, loss, run, start, stepper
 
@@ -64,7 +62,7 @@ def test_bfloat16_loses_no_update(cap):
     wide, _ = whole_run(first.astype(jnp.float32))
     assert narrow.dtype == jnp.bfloat16
     assert np.all(narrow != first)
-    held = narrow.astype(jnp.float32) + state.parts.core.residual[0]
+    held = narrow.astype(jnp.float32) + state.core.residual[0]
     np.testing.assert_allclose(held, wide, rtol=1e-5, atol=1e-4)
 
 
@@ -110,12 +108,3 @@ def test_a_tree_of_flax_variables_gives_each_leaf_its_setting():
     trainer.update(model, jax.grad(value_fn)(nnx.state(model, nnx.Param)), value_fn=value_fn)
     assert jnp.all(abs(model.kernel[...]) < abs(kernel))
     assert jnp.all(model.bias[...] == 1)
-
-
-@pytest.mark.parametrize("config", [Config(), Config.paper("n")], ids=["default", "paper"])
-def test_packing_the_scalars_loses_none_and_keeps_their_dtypes(config):
-    core = asdm2core.init(jnp.zeros((4, 4)), config)
-    core = core._replace(calls=jnp.int32(2**24 + 1), starting=jnp.bool(True))
-    hollow, scalars = packed(core)
-    assert all(x.ndim for x in jax.tree.leaves(hollow))
-    assert_equal(unpacked(hollow, scalars), core)

@@ -81,15 +81,22 @@ CASES = {
     ),
     "default_full_batch": noiseless(problem(Config(), "square", [(4, 5)], steps=45)),
     "default_diagonal": problem(Config(normalizer="diagonal"), "square", [(3, 2)], steps=60),
-    "default_long": problem(Config(max_step_size=3e-4), "square", [(3, 2)], steps=1300, start=2.0),
+    "default_long": problem(Config(max_step_size=3e-4), "square", [(3, 2)], steps=1300, start=0.2),
     "default_bad_batches": default_network(
         scales={1: 0, 2: 1e-25, 8: NAN, 9: 1e-25, 15: 1e-21, 16: 1e-25, 22: 1e-5, 23: 1e-25},
     ),
+    "default_bad_run": default_network(scales={25: NAN, 38: 1}, steps=45),
     "default_restart": default_network(scales={1: 1e5, 2: 1}, steps=20, seed=2),
     "default_burst": default_network(scales={50: 1e15, 56: 1}, steps=110),
-    "default_late_start": problem(Config(), "square", [(4,)], scales={1: 0, 21: 1}, steps=60),
-    "default_loss_grows": problem(Config(), "square", [(4,)], scales={30: 10}, steps=80),
-    "default_loss_shrinks": problem(Config(), "square", [(4,)], scales={18: 0.01}, steps=80),
+    "default_late_start": problem(
+        Config(), "square", [(4,)], scales={1: 0, 21: 1}, steps=60, start=0.02
+    ),
+    "default_loss_grows": problem(
+        Config(), "square", [(4,)], scales={30: 10}, steps=80, start=0.02
+    ),
+    "default_loss_shrinks": problem(
+        Config(), "square", [(4,)], scales={18: 0.01}, steps=80, start=0.02
+    ),
     "default_dead_layer": problem(Config(normalizer="diagonal"), "network", MATRICES)
     | {"theta": [np.zeros(shape).tolist() for shape in MATRICES[:3]] + [[0.5, -1.0]]},
     "default_kinks": problem(Config(), "absolute", [(3, 2)], start=4.0, steps=60),

@@ -19,6 +19,12 @@ class Hypergradient:
         self.started = 0  # steps of start-up that had a gradient
         self.first_start_up = True
 
+    def tunes(self):
+        return True
+
+    def prepare(self, skipped):
+        pass
+
     def may_restart(self):
         return True
 

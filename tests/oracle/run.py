@@ -13,6 +13,7 @@ from .slope import Slope
 # A normalizer is made from the run. It has `update(g, w)`, and is called to apply s to a vector.
 NORMALIZERS = {"none": Bare, "diagonal": Diagonal, "matrix": Matrix}
 # A tuner is made from the run. `may_restart()` says whether this call may choose a new unit,
+# `tunes()` says whether it tunes, and `prepare(skipped)` comes before each step, taken or not.
 # `move(now)` sets the run's beta, lam, gamma and mu and gives the move; `carry(now)` follows it.
 TUNERS = {"hypergradient": Hypergradient, "slope": Slope}
 # The period of each kind of work, up to which call.
@@ -56,6 +57,7 @@ class Run:
         self.calls += 1
         raw = gradient(self.theta)
         verdict = self.admit(raw, self.tuner.may_restart())
+        self.tuner.prepare(skipped=verdict == "skip")
         if verdict != "step":
             return self.info(np.zeros_like(raw), skipped=verdict == "skip")
         self.t += 1
@@ -167,6 +169,6 @@ class Run:
             discount=self.gamma,
             averaging=self.mu,
             rate=rate,
-            measured=True,
+            measured=self.tuner.tunes(),
             skipped=skipped,
         )

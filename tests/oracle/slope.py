@@ -25,8 +25,12 @@ def looks_drawn(w, events):
 
 class Slope:
     def __init__(self, run):
-        self.run = run
+        self.run, self.skips = run, 0
         self.begin()
+        self.set_rates()
+
+    def tunes(self):
+        return self.run.calls <= 100 or self.run.calls % 17 in (0, 4, 8, 12, 16)
 
     def may_restart(self):
         return self.run.due("observe") or self.run.due("refresh")
@@ -41,53 +45,74 @@ class Slope:
         for w in tensors:
             fresh = looks_drawn(w, run.events) if w.ndim > 1 else vote > 0
             size = 0.01 if fresh else 0.003
-            self.tensors.append(
-                SimpleNamespace(fresh=fresh, age=0, size=size, rate=0, means=np.zeros(5))
-            )
+            own = SimpleNamespace(fresh=fresh, size=size, means=np.zeros(5), usual=0)
+            own.age = own.pool_age = own.pending = 0
+            self.tensors.append(own)
+
+    def set_rates(self):
+        run, cap = self.run, self.run.config.max_step_size
+        weights = run.split(run.theta)
+        for own, w in zip(self.tensors, weights, strict=True):
+            counted = np.mean(w**2) * (1 if w.ndim > 1 else 0.1**2)
+            magnitude = sqrt(counted + 0.4**2 / max(as_matrix(w).shape))
+            own.rate = magnitude * own.size / sqrt(own.age + 1 + 30)
+            if cap is not None and own.rate > cap:
+                run.events["step size capped"] += 1
+                own.rate = cap
+            own.shrink = 0.5 * own.rate / magnitude**2 / (2 * (1 - 0.7)) if w.ndim > 1 else 0
+        ages = np.array([own.age for own in self.tensors])
+        counts = [
+            w.size * (age > 0 or not ages.any()) for w, age in zip(weights, ages, strict=True)
+        ]
+        age = np.average(ages + 1, weights=counts)
+        self.next = np.average([own.rate for own in self.tensors], weights=counts), age / (age + 23)
+
+    def prepare(self, skipped):
+        """Take up the settings that the last tuning left. After many skipped steps, back out."""
+        run = self.run
+        (run.beta, run.mu), run.lam = self.next, 0.7
+        self.skips = self.skips + 1 if skipped else 0
+        if self.skips > 10:
+            run.events["backed out"] += 1
+            run.theta = (run.theta + run.theta_bar) / 2
 
     def move(self, now):
         run, config = self.run, self.run.config
         vectors = run.theta, now.sg, now.factor * now.g, run.theta - self.start, now.phi_before
         parts = list(zip(self.tensors, *map(run.split, vectors), strict=True))
-        sums = {True: np.zeros(3), False: np.zeros(3)}
-        for own, _, u, g, way, phi in parts:
-            recent = 2 * np.sum(u * phi) / own.rate if own.rate and run.beta else 0
-            sums[own.fresh] += np.sum(g * way), recent, np.sum(u * u)
-
-        pushes = []
-        for own, w, u, *_ in parts:
-            if u.any():
-                self.steer(own, *sums[own.fresh])
-            else:
-                run.events["tensor without a gradient"] += 1
-            counted = np.mean(w**2) * (1 if w.ndim > 1 else 0.1**2)
-            magnitude = sqrt(counted + 0.4**2 / max(as_matrix(w).shape))
-            own.rate = magnitude * own.size / sqrt(own.age + 30)
-            if config.max_step_size is not None and own.rate > config.max_step_size:
-                run.events["step size capped"] += 1
-                own.rate = config.max_step_size
-            shrink = 0.5 * (own.rate / magnitude) ** 2 / (2 * (1 - 0.7)) if w.ndim > 1 else 0
-            run.events["update clipped"] += np.mean(u * u) > 1.01
-            pushes.append(
-                np.ravel(own.rate * u + shrink * u * u * w) / max(sqrt(np.mean(u * u)), 1)
+        sums, moves = {True: np.zeros(3), False: np.zeros(3)}, []
+        for own, w, u, g, way, phi in parts:
+            sums[own.fresh] += np.sum(g * way), 2 * np.sum(u * phi) / own.rate, np.sum(u * u)
+            length = np.sum(g * g)
+            own.usual, own.pending = now.w * own.usual + (1 - now.w) * length, own.pending + g.any()
+            run.events["tensor without a gradient"] += not g.any()
+            run.events["update clipped"] += length > 1.01 * own.usual
+            push = (
+                own.rate
+                * (u + own.shrink * u * u * w)
+                * (sqrt(own.usual / length) if length > own.usual else 1)
             )
+            momentum = np.clip(run.lam * (1 - run.mu) * phi, -10 * own.rate, 10 * own.rate)
+            moves.append(np.ravel(momentum * (g != 0) - push))
 
-        weights = [w.size * (own.age > 0) for own, w, *_ in parts]
-        run.beta = np.average([own.rate for own in self.tensors], weights=weights)
-        age = np.average([own.age for own in self.tensors], weights=weights)
-        run.lam, run.mu = 0.7, age / (age + 23)
         run.events["decay's rate capped"] += bool(config.weight_decay) and run.beta > 1e-3
-        decay = config.weight_decay * min(run.beta, 1e-3) * run.theta
-        return run.lam * (1 - run.mu) * now.phi_before - np.concatenate(pushes) - decay
+        run.events["step without tuning"] += not self.tunes()
+        if self.tunes():
+            steps = {x: max([y.pending for y in self.tensors if y.fresh == x] + [0]) for x in sums}
+            for own in self.tensors:
+                if steps[own.fresh]:
+                    self.steer(own, steps[own.fresh], *sums[own.fresh])
+            self.set_rates()
+        return np.concatenate(moves) - config.weight_decay * min(run.beta, 1e-3) * run.theta
 
-    def steer(self, own, whole, recent, power):
+    def steer(self, own, steps, whole, recent, power):
         events = self.run.events
-        weight = max(3 / (own.age + 3), 1 / 20)
+        weight = max(3 * steps / (own.pool_age + 3 * steps), sqrt(steps) / 20)
         own.means += weight * (np.array([whole, whole**2, recent, recent**2, power]) - own.means)
         whole, whole_square, recent, recent_square, power = own.means
 
         harm = whole / sqrt(whole_square) if whole_square else 0
-        swing = recent / max(power, 0.6 * sqrt(recent_square))
+        swing = recent / max(power, 0.4 * sqrt(recent_square))
         steady = np.sign(swing) * clip((abs(swing) - 0.6) / 0.4, 0, 1)
         low, high = (0, 0.4) if own.fresh else (-0.4, 0)
         doubted = min(harm - low, 0) + max(harm - high, 0)
@@ -99,10 +124,12 @@ class Slope:
         events["trained weights slowed"] += not own.fresh and doubted > 0
         events["trained weights hastened"] += not own.fresh and doubted < 0
 
-        own.size *= exp(-6 / (own.age + 30) * (steady + (1 - abs(steady)) * doubted))
+        own.size *= exp(-6 * steps / (own.pool_age + 30) * (steady + (1 - abs(steady)) * doubted))
         events["largest size"] += own.size > 0.25
         own.size = min(own.size, 0.25)
-        own.age = own.age * (1 - 6 / 30 * clip((-swing - 1) / 0.4, 0, 1)) + 1
+        youth = (1 - 6 / 30 * clip((-swing - 1) / 0.4, 0, 1)) ** steps
+        own.age, own.pool_age = own.age * youth + own.pending, own.pool_age * youth + steps
+        own.pending = 0
 
     def carry(self, now):
         pass

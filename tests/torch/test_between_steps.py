@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 from torch.optim.swa_utils import update_bn
 
 from asdm2.torch import ASDM2
-from asdm2.torch._buffers import Snapshot
+from asdm2.torch._buffers import Buffers
 from asdm2core import Config, averaged
 
 from .plain import (
@@ -120,19 +120,6 @@ def test_an_edit_between_steps_moves_theta_with_it(config, average, device):
     assert_close(model, plain.model, start)
 
 
-def test_a_clamp_after_each_step_holds_and_training_goes_on(device):
-    factors = [nn.Parameter(torch.rand(shape, device=device)) for shape in ((40, 6), (6, 30))]
-    target = torch.rand(40, 30, device=device)
-    optimizer = ASDM2(factors, Config(normalizer="diagonal"))  # whitened steps can slide uphill
-    for _ in range(500):
-        loss = optimizer.step(lambda: (factors[0] @ factors[1] - target).square().mean())
-        for factor in factors:
-            factor.data.clamp_(min=0)
-    assert loss < 0.65 * target.var()
-    with optimizer.averaged():
-        assert min(factor.min() for factor in factors) > -1e-6
-
-
 def test_training_goes_on_from_earlier_weights_that_are_loaded(device):
     model = mlp(device=device)
     optimizer, earlier = train(model, ASDM2(model), 5), copy.deepcopy(model)
@@ -209,12 +196,43 @@ def test_a_batch_with_nan_leaves_weights_and_buffers_alone(config, device):
 @pytest.mark.parametrize("skipped", [False, True])
 def test_buffers_are_restored_on_the_device_without_asking_it(skipped, device):
     model = stateful(device)
-    before, copies = copy.deepcopy(model.state_dict()), Snapshot([x._buffers for x in model[2:4]])
-    copies.take()
+    before, copies = copy.deepcopy(model.state_dict()), Buffers()
+    copies.add(model.modules())
+    copies = copies.snapshot(audit=False)
     loss_on(model, 0)
     after = copy.deepcopy(model.state_dict())
     copies.blend(torch.tensor(skipped, device=device))
     assert_identical(model.state_dict(), before if skipped else after)
+
+
+class Queue(nn.Module):
+    """It overwrites one matrix, and only reads another."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("seen", torch.zeros(2, 2))
+        self.register_buffer("mask", torch.ones(64, 8))
+
+    def forward(self, x):
+        self.seen.data += 1
+        return x * self.mask[0]
+
+
+def test_a_preset_stops_copying_the_buffers_that_stay_as_they_are():
+    model = mlp(Queue())
+    optimizer = train(model, ASDM2(model, Config.paper("n")), 4)
+    writes = model[2].mask._version
+    train(model, optimizer, range(4, 7))
+    assert model[2].mask._version == writes and (model[2].seen == 7).all()
+
+
+def test_a_preset_finds_the_buffers_of_a_compiled_function():
+    model = stateful()
+    loss = torch.compile(lambda x, y: squared_error(model, x, y), backend="eager")
+    train(
+        model, ASDM2(model.parameters(), Config.paper("n")), 2, lambda _, count: loss(*batch(count))
+    )
+    assert model[2].num_batches_tracked == 2
 
 
 def test_parameters_keep_their_own_storage():

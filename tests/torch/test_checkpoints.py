@@ -119,9 +119,12 @@ def trained(model):
             lambda: trained(nn.Sequential(nn.Linear(6, 3), nn.Linear(3, 3), nn.Linear(3, 2))),
             "shape",
         ),
-        (lambda: spoiled(trained(mlp()), "phi", None), "damaged"),
-        (lambda: spoiled(trained(mlp()), "theta", None), "damaged"),
-        (lambda: spoiled(trained(mlp()), "phi", torch.full((8,), torch.nan)), "not finite"),
+        (lambda: spoiled(trained(mlp()), "average_point", None), "damaged"),
+        (lambda: spoiled(trained(mlp()), "tuner_row", None), "damaged"),
+        (lambda: spoiled(trained(mlp()), "mean_square", torch.ones(9)), "shape"),
+        (lambda: spoiled(trained(mlp()), "tuner_row", torch.ones(2)), "shape"),
+        (lambda: (lambda x: x["state"].pop(2) and x)(trained(mlp())), "damaged"),
+        (lambda: spoiled(trained(mlp()), "mean_square", torch.full((8,), torch.nan)), "not finite"),
     ],
 )
 def test_state_that_does_not_fit_is_refused_and_nothing_changes(make, message):
@@ -131,6 +134,17 @@ def test_state_that_does_not_fit_is_refused_and_nothing_changes(make, message):
     with pytest.raises(ValueError, match=message):
         optimizer.load_state_dict(make())
     assert_identical(snapshot(model, optimizer), before)
+
+
+@both_tuners
+def test_state_loaded_in_inference_mode_trains_on(config):
+    model, other = net(), net()
+    optimizer, resumed = train(model, ASDM2(model, config), 3), ASDM2(other)
+    with torch.inference_mode():
+        other.load_state_dict(model.state_dict())
+        resumed.load_state_dict(through_file(optimizer.state_dict()))
+    expected = snapshot(model, train(model, optimizer, range(3, 6)))
+    assert_identical(snapshot(other, train(other, resumed, range(3, 6))), expected)
 
 
 def test_state_dict_hooks_see_the_whole():

@@ -267,6 +267,18 @@ def test_a_closure_that_changes_batch_is_refused(config, first, device):
     assert torch.equal(weights(model), before)
 
 
+def test_a_generator_of_ones_own_is_refused_once_it_matters():
+    model, generator, steps = mlp(), torch.Generator(), []
+    optimizer = ASDM2(model, Config.paper("n"))
+    with pytest.raises(ValueError, match="a generator of your own"):
+        while len(steps) < 8:  # its noise starts after the first step
+            optimizer.step(
+                lambda: loss_on(model, 0) * (1 + len(steps) * torch.rand((), generator=generator))
+            )
+            steps.append(1)
+    assert len(steps) == 1
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [

@@ -128,8 +128,36 @@ def resumes(wrap, config, rank, folder):
         assert torch.equal(weights(second), weights(first))
 
 
-def enumerate_state(model, optimizer):
-    return zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True)
+def resumes_flattened_into_a_model_from_the_meta_device(wrap, config, rank, folder):
+    options, loss = StateDictOptions(flatten_optimizer_state_dict=True), partial(half, rank)
+    first, path = wrap(net()), folder / f"flat-{wrap.__name__}-{config.tuner}"
+    optimizer = train(first, ASDM2(first, config), 3, loss)
+    optimizer.zero_grad()  # saving must not take a step of its own
+    dcp.save(dict(enumerate_state(first, optimizer, options)), checkpoint_id=path)
+    train(first, optimizer, range(3, 5), loss)
+
+    second = net().to("meta")
+    second = (
+        fsdp(second).to_empty(device="cpu") if wrap is fsdp else wrap(second.to_empty(device="cpu"))
+    )
+    resumed = ASDM2(second, config)
+    state = dict(enumerate_state(second, resumed, options))
+    dcp.load(state, checkpoint_id=path)
+    set_state_dict(
+        second,
+        resumed,
+        model_state_dict=state["model"],
+        optim_state_dict=state["optimizer"],
+        options=options,
+    )
+    train(second, resumed, range(3, 5), loss)
+    assert torch.equal(weights(second), weights(first))
+
+
+def enumerate_state(model, optimizer, options=None):
+    return zip(
+        ("model", "optimizer"), get_state_dict(model, optimizer, options=options), strict=True
+    )
 
 
 def assert_same_everywhere(tensor):
@@ -161,7 +189,7 @@ def compiled_under_fsdp(rank, folder):
     model, config = nn.Sequential(nn.Linear(6, 2)).double(), Config()
     plain, start = Plain(model, config).train(2), weights(model)
     optimizer = train(fsdp(model), ASDM2(model, config, compile=True), 2, partial(half, rank))
-    assert optimizer._trainee.compiler.works
+    assert optimizer._training.compiler.works
     assert_close(model, plain.model, start)
 
 
@@ -174,7 +202,13 @@ def a_partly_sharded_model_is_refused(rank, folder):
 
 CASES = {
     f"{case.__name__}-{name}-{config}": partial(case, wrap, CONFIGS[config])
-    for case in (follows_one_process, accumulates_without_syncing, skips_together, resumes)
+    for case in (
+        follows_one_process,
+        accumulates_without_syncing,
+        skips_together,
+        resumes,
+        resumes_flattened_into_a_model_from_the_meta_device,
+    )
     for name, wrap in (("ddp", DistributedDataParallel), ("fsdp", fsdp))
     for config in ("default", "n")
 } | {

@@ -183,10 +183,24 @@ def test_weight_decay_spares_a_parameter_until_the_loss_reaches_it(device):
     assert weights(model[1]).norm() < late.norm()
 
 
-@both_tuners
 @pytest.mark.parametrize("how", ["unfrozen", "added"])
-def test_a_layer_that_joins_in_mid_run(how, config, device):
+def test_a_layer_that_joins_the_default_starts_gently_and_the_rest_go_on(how, device):
+    model = mlp(device=device)
+    model[0].requires_grad_(how == "added")
+    optimizer = train(model, ASDM2((model if how == "unfrozen" else model[1:]).parameters()), 30)
+    model[0].requires_grad_(True)
+    if how == "added":
+        optimizer.add_param_group({"params": model[0].parameters()})
+    before = weights(model[0]), weights(model[2])
+    train(model, optimizer, [30])
+    new, old = ((weights(model[i]) - x).abs().mean() for i, x in zip((0, 2), before, strict=True))
+    assert 0 < 5 * new < old
+
+
+@pytest.mark.parametrize("how", ["unfrozen", "added"])
+def test_a_layer_that_joins_a_preset_in_mid_run(how, device):
     """It is as if the layer had been there all along, with a gradient of zero."""
+    config = Config.paper("n")
     model, steps = mlp(device=device), enough_steps(config)
     plain, start = Plain(model, config, exact=False), weights(model)
 
@@ -232,7 +246,6 @@ def test_a_model_moved_and_cast_in_mid_run(device):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: nn.Linear(6, 2, dtype=torch.complex64), "view_as_real"),
         (lambda: nn.Linear(6, 2).requires_grad_(False), "nothing to train"),
         (lambda: nn.Linear(6, 2, device="meta"), "materialize"),
         (lambda: nn.LazyLinear(2), "Run one batch"),

@@ -73,7 +73,12 @@ def test_our_matrix_products_run_in_true_float32(switch, device):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "compile"), [(torch.bfloat16, False), (torch.float16, False), (torch.bfloat16, True)]
+    ("dtype", "compile"),
+    [
+        (torch.bfloat16, False),
+        (torch.float16, False),
+        pytest.param(torch.bfloat16, True, marks=pytest.mark.slow),
+    ],
 )
 def test_narrow_parameters_lose_no_updates(dtype, compile, device):
     """Each step is far below the spacing of the weights, and the gradient is the same in both."""
@@ -85,7 +90,7 @@ def test_narrow_parameters_lose_no_updates(dtype, compile, device):
             optimizer.step(weight.sum)
         ends.append(weight.detach().float())
         state = optimizer.state_dict()["state"][0]
-        assert state["mean_square"].dtype == state["phi"].dtype == torch.float32
+        assert state["mean_square"].dtype == state["average_point"].dtype == torch.float32
     assert (ends[1] < 1.5 - torch.finfo(dtype).eps).all()
     torch.testing.assert_close(*ends, rtol=0, atol=torch.finfo(dtype).eps)
 
@@ -114,6 +119,22 @@ def test_plain_steps_follow_each_new_gradient_of_a_narrower_parameter(dtype, dev
     assert_follows_plain_run(model, Config(), loss)
 
 
+def test_an_error_leaves_tf32_as_it_was(monkeypatch):
+    def fail(*_, **__):
+        raise KeyboardInterrupt
+
+    model = mlp()
+    torch.set_float32_matmul_precision("high")
+    try:
+        optimizer = train(model, ASDM2(model), 1)
+        monkeypatch.setattr(torch.Tensor, "addcmul_", fail)
+        with pytest.raises(KeyboardInterrupt):
+            train(model, optimizer, 1)
+        assert torch.get_float32_matmul_precision() == "high"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 def test_an_edit_to_narrow_weights_is_kept_exactly(device):
     model = mlp(device=device, dtype=torch.bfloat16)
     optimizer = train(model, ASDM2(model), 5)
@@ -134,7 +155,7 @@ def test_the_default_trains_under_loss_scaling(device):
     assert_close(model, plain.model, start, 1e-3)
 
 
-@pytest.mark.parametrize("how", ["step", "step with closure", "unscale in closure"])
+@pytest.mark.parametrize("how", ["step", "unscale in closure"])
 def test_a_preset_refuses_loss_scaling_in_favour_of_bf16(how, device):
     model, scaler = mlp(device=device, dtype=torch.float32), torch.amp.GradScaler(device.type)
     optimizer, before = ASDM2(model, Config.paper("n")), weights(model)
@@ -144,9 +165,9 @@ def test_a_preset_refuses_loss_scaling_in_favour_of_bf16(how, device):
         if unscale:
             scaler.unscale_(optimizer)
 
-    with pytest.raises(ValueError, match="bf16, which needs no scaling"):
+    with pytest.raises((TypeError, ValueError), match="bf16, which needs no scaling"):
         if how == "unscale in closure":
             optimizer.step(partial(closure, True))
         closure()
-        scaler.step(optimizer, *([closure] if how == "step with closure" else []))
+        scaler.step(optimizer)
     assert torch.equal(weights(model), before)

@@ -1,6 +1,7 @@
 import copy
 from collections import Counter
 from contextlib import nullcontext
+from functools import partial
 
 import lightning
 import pytest
@@ -8,8 +9,9 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.strategies import DDPStrategy, ModelParallelStrategy
 from torch import nn
+from torch.distributed.fsdp import fully_shard
 from torch.utils.data import DataLoader
 from torchmetrics import MeanSquaredError
 
@@ -126,15 +128,16 @@ def test_resuming_with_dropout_batch_norm_and_a_ragged_epoch_changes_no_bit(tmp_
     assert whole[2].num_batches_tracked == 3 * len(data) // ROWS
 
 
-def test_a_training_step_may_skip_batches():
+@both_tuners
+def test_a_training_step_may_skip_batches(config):
     class Skipping(Regression):
         def training_step(self, batch, batch_idx):
             return None if batch_idx < MICRO else super().training_step(batch, batch_idx)
 
     model = mlp()
-    start, (expected, _, _) = weights(model), plain_run(model, Config(), 4)
+    start, (expected, _, _) = weights(model), plain_run(model, config, 4)
     with pytest.warns(UserWarning, match="returned `None`"):
-        fit(Skipping(model), rows(1) + rows(4))
+        fit(Skipping(model, config), rows(1) + rows(4))
     assert_close(model, expected, start)
 
 
@@ -144,9 +147,9 @@ def test_an_error_in_training_step_leaves_the_averaged_weights():
             return super().training_step(batch, batch_idx) if batch_idx < 5 * MICRO + 1 else 1 / 0
 
     model = mlp()
-    start, (expected, _, _) = weights(model), plain_run(model, Config(), 5)
+    start, (expected, _, _) = weights(model), plain_run(model, Config.paper("n"), 5)
     with pytest.raises(ZeroDivisionError):
-        fit(Failing(model), rows())
+        fit(Failing(model, Config.paper("n")), rows())
     assert_close(model, expected, start)
 
 
@@ -158,10 +161,10 @@ def test_bf16_stays_near_the_plain_run():
     assert losses == pytest.approx(expected, rel=0.03) and losses != pytest.approx(expected)
 
 
-def test_fp16_is_refused():
+def test_a_preset_refuses_fp16():
     plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
     with pytest.raises(ValueError, match="bf16, which needs no scaling"):
-        fit(Regression(mlp()), rows(1), plugins=plugin)
+        fit(Regression(mlp(), Config.paper("n")), rows(1), plugins=plugin)
 
 
 def test_the_default_needs_no_callback_to_accumulate_and_clip():
@@ -187,21 +190,28 @@ def test_without_the_callback_a_preset_refuses_accumulation():
     assert torch.equal(weights(module), before)
 
 
-def on_each_process(rank, folder):
+class Sharded(Regression):
+    def configure_model(self):
+        fully_shard(self.model, mesh=self.device_mesh["data_parallel"])
+
+
+def on_each_process(sharded, rank, folder):
     class Launched(LightningEnvironment):
         creates_processes_externally = True
 
     model = mlp()
-    start, (expected, _, _) = weights(model), plain_run(model, Config())
+    start, (expected, _, _) = weights(model), plain_run(model, Config(), transform=None)
     mine = [row for i, row in enumerate(rows()) if i % WORLD == rank]
-    strategy = DDPStrategy(cluster_environment=Launched())
+    strategy = ModelParallelStrategy(WORLD, 1) if sharded else DDPStrategy()
     options = {"strategy": strategy, "devices": WORLD, "use_distributed_sampler": False}
-    fit(Regression(model), mine, size=ROWS // WORLD, **options)
+    options |= {"plugins": Launched(), "gradient_clip_val": None, "callbacks": []}
+    fit((Sharded if sharded else Regression)(model), mine, size=ROWS // WORLD, **options)
     assert_close(model, expected, start)
 
 
 def test_two_processes_equal_the_plain_run(tmp_path):
-    assert run_all({"ddp": on_each_process}, tmp_path) == {"ddp": ""}
+    cases = {"ddp": partial(on_each_process, False), "fsdp": partial(on_each_process, True)}
+    assert run_all(cases, tmp_path) == dict.fromkeys(cases, "")
 
 
 def test_the_example(monkeypatch, capsys):

@@ -3,6 +3,8 @@ import string
 
 import pytest
 import torch
+from datasets import Dataset
+from peft import LoraConfig
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import nn
 from transformers import (
@@ -12,6 +14,7 @@ from transformers import (
     Trainer,
     TrainingArguments,
 )
+from trl import SFTConfig, SFTTrainer
 
 from asdm2.torch import ASDM2
 from asdm2.transformers import ASDM2Trainer
@@ -64,6 +67,53 @@ def test_the_default_runs_in_the_stock_trainer(tmp_path):
         kind(model, arguments(tmp_path), train_dataset=texts(96), optimizers=optimizers).train()
         ends.append(model)
     assert_close(*ends, start)
+
+
+def test_trl_trains_a_peft_adapter_as_well_as_adamw_does_and_resumes(tmp_path):
+    rows = Dataset.from_dict({"input_ids": [[(i + j) % 8 for j in range(16)] for i in range(160)]})
+    settings = arguments(
+        tmp_path, save_strategy="steps", save_steps=30, gradient_accumulation_steps=1
+    )
+    names = [
+        "use_cpu",
+        "save_strategy",
+        "save_steps",
+        "report_to",
+        "disable_tqdm",
+        "dataloader_pin_memory",
+    ]
+    options = {name: getattr(settings, name) for name in names}
+    args = SFTConfig(
+        str(tmp_path),
+        per_device_train_batch_size=ROWS,
+        num_train_epochs=1,
+        bf16=False,
+        logging_steps=10,
+        **options,
+    )
+
+    def fit(kind, resume=None):
+        torch.manual_seed(0)
+        trainer = SFTTrainer(
+            gpt2(),
+            args,
+            train_dataset=rows,
+            processing_class=letter_tokenizer(),
+            peft_config=LoraConfig(target_modules="all-linear", fan_in_fan_out=True),
+            optimizer_cls_and_kwargs=(kind, {"lr": 1e-3}),
+        )
+        trainer.train(resume)
+        return trainer.state.log_history[-2]["loss"], weights(trainer.model)
+
+    theirs, ours = fit(torch.optim.AdamW), fit(ASDM2)
+    assert ours[0] < theirs[0]
+    assert torch.equal(fit(ASDM2, str(tmp_path / "checkpoint-30"))[1], ours[1])
+
+
+def letter_tokenizer():
+    words = Tokenizer(models.WordLevel({x: i for i, x in enumerate(string.ascii_lowercase)}, "a"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    return PreTrainedTokenizerFast(tokenizer_object=words, eos_token="z", pad_token="y")
 
 
 def gpt2(**options):
@@ -160,7 +210,6 @@ def test_an_optimizer_of_ones_own(tmp_path):
         ({"learning_rate": 1e-3}, {}, "learning_rate"),
         ({"adam_beta2": 0.95}, {}, "adam_beta2"),
         ({"optim": "adafactor"}, {}, "optim"),
-        ({"fp16": True}, {}, "bf16, which needs no scaling"),
         ({}, {"asdm2_config": Config(weight_decay=0.1)}, "TrainingArguments"),
         ({}, {"optimizer_cls_and_kwargs": (torch.optim.SGD, {})}, "two optimizers"),
     ],
@@ -172,9 +221,7 @@ def test_settings_that_would_be_ignored_are_refused(settings, options, message, 
 
 def test_the_example(monkeypatch, capsys, tmp_path):
     letters = string.ascii_lowercase
-    words = Tokenizer(models.WordLevel({x: i for i, x in enumerate(letters)}, "a"))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
-    PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path)
+    letter_tokenizer().save_pretrained(tmp_path)
     gpt2().save_pretrained(tmp_path)
     (tmp_path / "text.txt").write_text(" ".join(letters * 100))
     options = {"model": tmp_path, "text": tmp_path / "text.txt", "length": 16, "steps": 80}

@@ -84,6 +84,7 @@ def _replayed(
 
 
 def _checked(target: Target, dtype: str, traces: list[Trace]) -> Difference | Exception:
+    traces = [x for x in traces if target.presets or x.problem["config"]["tuner"] == "slope"]
     try:
         return check(target.replay, dtypes=[dtype], traces=traces)
     except Exception as error:

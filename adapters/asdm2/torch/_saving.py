@@ -63,7 +63,10 @@ def joined(saved: Saved, params: list[Tensor], config: Config) -> dict[str, Any]
     entries = dict(shared["state"])
     for name, key in _ROWS.items():
         if all(name in tensors[p] for p in params) and not _is_dropped(shared, name):
-            entries[key] = torch.stack([local(tensors[p][name]).cpu() for p in params])
+            rows = [local(tensors[p][name]).cpu() for p in params]
+            if len({row.shape for row in rows}) > 1:
+                raise ValueError(f"The state_dict is damaged: one {name!r} has another shape.")
+            entries[key] = torch.stack(rows)
     for param, names in zip(params, _names(params, config), strict=True):
         own = tensors[param]
         for name, exported, like_param in names:

@@ -83,8 +83,10 @@ def advance(
     if config.normalizer == "none":
         size = xp.sqrt(admitted.norm2 / backend.size())
         info = info._replace(step_size=info.step_size / admitted.unit, rate=info.rate * size)
-    theta = tuple(backend.stored(old, x) for old, (x, _) in zip(theta, pairs, strict=True))
-    return theta, _stored(state, new, backend), info
+    new_theta = tuple(x for x, _ in pairs)
+    if backend.in_place:
+        return theta, _overwritten(theta, new_theta, state, new), info
+    return new_theta, new, info
 
 
 def _move(
@@ -111,18 +113,29 @@ def _move(
     return tuple(points), tuple(ms), tuple(phis)
 
 
-def _stored(old: State, new: State, backend: Backend) -> State:
-    """The new state, with its vectors in the memory of the old ones if the backend allows it."""
-    if not backend.in_place:
-        return new
+def _overwritten(theta: Vector, new_theta: Vector, old: State, new: State) -> State:
+    """The new state, after writing its vectors and θ over the old ones."""
     targets: list[Vector] = []
+    writes = list(zip(theta, new_theta, strict=True))
 
     def note(vector: Vector) -> Vector:
         targets.append(vector)
         return vector
 
-    def store(vector: Vector) -> Vector:
-        return tuple(map(backend.stored, targets.pop(0), vector))
+    def swap(vector: Vector) -> Vector:
+        writes.extend(zip(targets[0], vector, strict=True))
+        return targets.pop(0)
+
+    def write() -> None:
+        for target, source in writes:
+            if target is not source:
+                target[...] = source
 
     map_state(old, note, note)
-    return map_state(new, store, store)
+    new = map_state(new, swap, swap)
+    try:
+        write()
+    except KeyboardInterrupt:  # θ without its φ would put θ̄ off by a step
+        write()
+        raise
+    return new

@@ -50,17 +50,18 @@ class ASDM2(keras.optimizers.Optimizer):  # type: ignore[misc]
             )
         if not isinstance(config, Config | None):
             config, learning_rate = None, config
-        self.config = config or Config()
-        if self.config.tuner != "slope":
+        config = config or Config()
+        if config.tuner != "slope":
             raise ValueError(
                 "The paper's presets evaluate the loss again, and Keras gives an optimizer only "
                 "finished gradients. Use the default, or asdm2.jax or asdm2.torch."
             )
         super().__init__(
             learning_rate=float(learning_rate) if isinstance(learning_rate, int) else learning_rate,
-            weight_decay=self.config.weight_decay or None if weight_decay is None else weight_decay,
+            weight_decay=config.weight_decay or None if weight_decay is None else weight_decay,
             **{name: x for name, x in options.items() if name not in _OF_OTHER_OPTIMIZERS},
         )
+        self.config: Config = config
 
     @property
     def info(self) -> Info:

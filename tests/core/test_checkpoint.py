@@ -172,3 +172,7 @@ def test_a_damaged_checkpoint_of_format_3_is_refused():
     del stored["saved"]["state"]["factors.roots.1"]
     with pytest.raises(ValueError, match="no 'factors.roots.1'.*damaged"):
         import_state(stored["saved"], run.theta)
+
+
+def vector(saved):
+    return "phi.1" if "phi.1" in saved["state"] else "average.point.1"

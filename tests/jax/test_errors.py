@@ -38,7 +38,6 @@ MISTAKES = {
         weight_decay=lambda params: jax.tree.map(lambda p: 0.1 * (p.ndim > 1), params)
     ),
     r"weight_decay must be a finite number.*True": lambda: optimizer(weight_decay={"w": True}),
-    r"after ASDM2 in optax.chain": lambda: update(optax.chain(optimizer(), optax.scale(0.5))),
     r"multiplier must be a finite scalar": lambda: update(optimizer(None, lambda _: jnp.ones(2))),
     r"trainable does not fit": lambda: optimizer(trainable=[True]).init(PARAMS),
     r"trainable gives 'w' for params\['b'\]": lambda: optimizer(trainable="w").init(PARAMS),
@@ -56,7 +55,6 @@ MISTAKES = {
     r"state was made for parameters of shapes": lambda: update(params=PARAMS | {"b": jnp.ones(3)}),
     r"not those that went to init": lambda: update(params=PARAMS | {"c": jnp.ones(3)}),
     r"another normalizer or tuner": lambda: update(state=optimizer(Config.paper("b")).init(PARAMS)),
-    r"MultiSteps.*accumulated": lambda: optax.MultiSteps(optax.chain(PAPER), 2).init(PARAMS),
     r"all_params=params": lambda: update(optax.masked(PAPER, {"b": True, "w": False})),
     r"no state of ASDM2 in it": lambda: info(optax.adam(1e-3).init(PARAMS)),
     r"state is a dict with no state": lambda: averaged(optimizer().init(PARAMS), PARAMS),

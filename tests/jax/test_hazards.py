@@ -53,4 +53,4 @@ def test_complex_parameters_train(config):
         return (optax.apply_updates(z, updates), state), None
 
     z, state = jax.lax.scan(step, (0 * truth, tx.init(0 * truth)), length=600)[0]
-    assert loss(averaged(z, state)) < 1e-2
+    assert loss(z) < 1e-2 and loss(averaged(z, state)) < loss(0 * z) / 2

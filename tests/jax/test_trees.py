@@ -38,7 +38,7 @@ def test_none_empty_and_mixed_leaves_train_under_strict_promotion(config):
     assert types(result) == types((params, state))
     assert types(answer) == types(params)
     assert distance(answer, None) < 0.01 * distance(params, None)
-    assert {x.dtype.name for x in jax.tree.leaves(state)} == {"float32", "int32"}
+    assert {x.dtype.name for x in jax.tree.leaves(state)} == {"float32", "int32", "bool"}
 
 
 @pytest.mark.parametrize("cap", [1e-5, 0.3], ids=["below-rounding", "through-zero"])

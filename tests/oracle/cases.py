@@ -81,7 +81,7 @@ CASES = {
     ),
     "default_full_batch": noiseless(problem(Config(), "square", [(4, 5)], steps=45)),
     "default_diagonal": problem(Config(normalizer="diagonal"), "square", [(3, 2)], steps=60),
-    "default_long": problem(Config(max_step_size=3e-4), "square", [(3, 2)], steps=1300, start=0.2),
+    "default_long": problem(Config(max_step_size=1e-4), "square", [(3, 2)], steps=1300, start=0.02),
     "default_bad_batches": default_network(
         scales={1: 0, 2: 1e-25, 8: NAN, 9: 1e-25, 15: 1e-21, 16: 1e-25, 22: 1e-5, 23: 1e-25},
     ),

@@ -142,6 +142,7 @@ def test_a_compiled_model(config, device):
     assert_close(model, plain.model, start)
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # from the base class's own wrapper
 def test_a_compiled_training_step():
     model, steps = mlp(), enough_steps(Config())
     plain, start, optimizer = Plain(model, Config()).train(steps), weights(model), ASDM2(model)

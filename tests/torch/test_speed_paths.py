@@ -66,7 +66,7 @@ def test_the_switch_to_compiled_steps_follows_the_core_and_resumes(backend, devi
         real = partial(torch.compile, backend=backend)
         monkeypatch.setattr(torch, "compile", lambda f, options, **rest: real(f, **rest))
     model, config = nn.Linear(6, 2, bias=False).to(device, torch.float64), Config(weight_decay=0.1)
-    monkeypatch.setitem(_compiler.WORK, device.type, (99 * 12, 0))
+    monkeypatch.setitem(_compiler.WORK, device.type, ((99 + _compiler.SHORTEST_RUN) * 12, 0))
     plain, start = Plain(model, config).train(108), weights(model)
     optimizer = train(model, ASDM2(model, config), 99)
     assert optimizer.compile_seconds == 0

@@ -1,7 +1,6 @@
 """Libraries that take an optimizer's class, and make it with their own arguments."""
 
 import copy
-import pickle
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from asdm2.torch import ASDM2
 from tests.torch.plain import batch, weights
 
 
-def test_skorch_trains_as_well_as_adamw_runs_each_batch_once_and_resumes():
+def test_skorch_trains_as_well_as_adamw_runs_each_batch_once_and_resumes(tmp_path):
     x, y = (part.float().numpy() for part in batch(0, 512))
     module, calls = nn.Sequential(nn.Linear(6, 32), nn.Tanh(), nn.Linear(32, 2)), []
 
@@ -28,8 +27,9 @@ def test_skorch_trains_as_well_as_adamw_runs_each_batch_once_and_resumes():
     assert len(calls) == 8 * 16
     assert ours.score(x, y) > net(torch.optim.AdamW).partial_fit(x, y).score(x, y)
     assert ours.optimizer_.info.rate > 0
-    twin = pickle.loads(pickle.dumps(ours))
-    twin.optimizer_.param_groups[0]["params"] = list(twin.module_.parameters())
+    files, twin = {name: tmp_path / name for name in ("f_params", "f_optimizer")}, net(ASDM2)
+    ours.save_params(**files)
+    twin.load_params(**files)
     for each in (ours, twin):
         each.partial_fit(x, y, epochs=1)
     np.testing.assert_array_equal(twin.predict(x), ours.predict(x))

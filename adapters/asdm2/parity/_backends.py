@@ -152,7 +152,7 @@ def _keras() -> list[Target]:
         apply = opt.stateless_apply
         if keras.backend.backend() == "jax":
             apply = sys.modules["jax"].jit(apply)
-        return weights, opt, [x.numpy().copy() for x in opt.variables], apply
+        return weights, opt, [keras.ops.copy(x.value) for x in opt.variables], apply
 
     def replay(case: Case) -> Steps:
         weights, opt, state, apply = built(
@@ -160,7 +160,8 @@ def _keras() -> list[Target]:
         )
         theta, state = ([keras.ops.array(x) for x in part] for part in (case.theta, state))
         for batch in case.batches:
-            gradient = case.model.gradient(np, list(map(keras.ops.convert_to_numpy, theta)), batch)
+            point = [np.array(x.tolist(), "float32") for x in theta]
+            gradient = case.model.gradient(np, point, batch)
             theta, state = apply(state, list(map(keras.ops.array, gradient)), theta)
             mapping = zip([*weights, *opt.variables], [*theta, *state], strict=True)
             with keras.StatelessScope(list(mapping)), opt.averaged():

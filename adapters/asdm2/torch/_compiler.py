@@ -18,7 +18,8 @@ log = logging.getLogger("asdm2")
 # For each device: the parameters times steps after which a run has lost about as much time as
 # compiling takes, and the parameters that cost as much as a step's calls. No clock has a say, since
 # compiled steps round differently, and a run must repeat and resume bit for bit.
-WORK = {"cpu": (1e10, 2e5), "cuda": (2e10, 1e7)}
+WORK = {"cpu": (1e10, 2e5), "cuda": (1e11, 1e7)}
+SHORTEST_RUN = 150  # steps that nearly every run has yet to take
 PRESET_GAIN = 10  # a step of the paper's tuner gains this many times more
 
 _OPTIONS: dict[str, Any] = {
@@ -43,7 +44,7 @@ class Compiler:
 
     def is_due(self, steps: int, size: int, device: torch.device, preset: bool) -> bool:
         work, calls = WORK.get(device.type, (math.inf, 0))
-        repaid = steps * (size + calls) * (PRESET_GAIN if preset else 1) >= work
+        repaid = (steps + SHORTEST_RUN) * (size + calls) * (PRESET_GAIN if preset else 1) >= work
         return self.works and (repaid if self.wanted is None else self.wanted)
 
     def hook(self, *, dynamic: bool) -> Callable[[Any], Any]:

@@ -13,32 +13,29 @@ nox.options.reuse_venv = "yes"
 TORCH = "torch==2.16.0"
 LONG_RUNS = "tests/backends/test_long_runs.py"
 CORE_TOOLS = ["array-api-strict", "autograd", "hypothesis"]
+LOWEST = ["numpy", "torch", "jax", "keras", "lightning", "accelerate", "transformers"]
+KERAS = ["tests/keras", "tests/backends/test_keras.py"]
+TRAINERS = ["peft", "trl", "skorch", "stable-baselines3"]
 BENCHMARKS = ["--requirement", "benchmarks/requirements.txt"]
 
 # What each session installs, and what it runs. The longest come first.
 SUITES = {
-    "torch": (
-        [".[torch]", TORCH, "scikit-learn"],
-        ["tests/torch", "tests/backends/test_torch.py"],
-    ),
     "jax": (
-        [".[jax]", "flax", "equinox", "orbax-checkpoint", "scikit-learn"],
-        ["tests/jax", "tests/backends/test_jax.py", LONG_RUNS],
+        [".[jax,keras]", "flax", "equinox", "orbax-checkpoint", "scikit-learn"],
+        ["tests/jax", "tests/backends/test_jax.py", LONG_RUNS, *KERAS],
     ),
-    "benchmarks": (
-        [".", TORCH, "psutil", *BENCHMARKS],
-        ["tests/benchmarks", "tests/soak", "tests/backends/test_moves.py"],
+    "torch": (
+        [".[lightning,transformers,keras]", TORCH, "scikit-learn", "prodigyopt", *TRAINERS],
+        ["tests/torch", "tests/backends/test_torch.py", "tests/trainers", *KERAS],
     ),
     "numpy": (
         [".[numpy,plot]", *CORE_TOOLS],
         ["tests/core", "tests/arrays", "tests/parity", "tests/backends/test_numpy.py"],
     ),
-    "transformers": (
-        [".[transformers]", TORCH, "scikit-learn", "prodigyopt"],
-        ["tests/trainers/test_transformers.py"],
+    "benchmarks": (
+        [".", TORCH, "psutil", *BENCHMARKS],
+        ["tests/benchmarks", "tests/soak", "tests/backends/test_moves.py"],
     ),
-    "lightning": ([".[lightning]", TORCH, "scikit-learn"], ["tests/trainers/test_lightning.py"]),
-    "accelerate": ([".[accelerate]", TORCH, "scikit-learn"], ["tests/trainers/test_accelerate.py"]),
     "packaging": (["pip"], ["tests/packaging"]),
     "array-api-strict": ([".", "array-api-strict"], ["tests/backends/test_strict.py"]),
     "cupy": ([".[cupy-cuda12,demo]"], ["tests/backends/test_cupy.py"]),
@@ -87,5 +84,27 @@ def lint(session: nox.Session) -> None:
 @nox.session(default=False)
 def slow(session: nox.Session) -> None:
     """Run the tests that take minutes."""
-    install(session, "pytest", ".[jax]", TORCH, "scikit-learn", *CORE_TOOLS)
-    session.run("pytest", "-m", "slow", "tests/core", "tests/torch", LONG_RUNS, *session.posargs)
+    requirements = [x for name in ("jax", "torch", "numpy") for x in SUITES[name][0]]
+    install(session, "pytest", "psutil", *requirements, *BENCHMARKS)
+    paths = [path for name in ("jax", "torch", "numpy", "benchmarks") for path in SUITES[name][1]]
+    session.run("pytest", "-m", "slow", *dict.fromkeys(paths), *session.posargs)
+
+
+@nox.session(default=False, python="3.12")
+def lowest(session: nox.Session) -> None:
+    """Run the adapters' tests on the lowest versions that pyproject.toml allows.
+
+    Those have no builds for today's Python, so this one runs from the clone.
+    """
+    project = nox.project.load_toml("pyproject.toml")["project"]
+    extras = [project["dependencies"], *map(project["optional-dependencies"].get, LOWEST)]
+    pins = {x.replace(">=", "==") for extra in extras for x in extra if not x.startswith("asdm2")}
+    install(session, "pytest", "scikit-learn", *sorted(pins))
+    session.env["PYTHONPATH"] = "adapters"
+    paths = [f"tests/backends/test_{name}.py" for name in ("numpy", "torch", "jax", "keras")]
+    paths += [
+        "tests/torch",
+        "tests/trainers/test_accelerate.py",
+        "tests/trainers/test_lightning.py",
+    ]
+    session.run("pytest", "--quiet", "-W", "ignore", *(session.posargs or paths))

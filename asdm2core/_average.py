@@ -2,7 +2,8 @@
 
 θ̄ averages the weights as each step finds them, so it keeps to any convex constraint that they do.
 A step that tunes notes how far from θ̄ it leaves each tensor. One that is then found farther than
-steps could take it has been replaced. If the very next step finds it nearer, a clamp or a projection has taken back part of the move.
+steps could take it has been replaced. If the very next step finds it nearer, a clamp or a
+projection has taken back part of the move.
 """
 
 import math

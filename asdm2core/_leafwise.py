@@ -45,7 +45,7 @@ def each_leaf(
         if len(shapes) == 1:
             own = xp.unstack(backend.entry(table, start)) if factors else ()
             new, sums = _one_tensor(compiled, arrays, own, common, backend)
-            results.append((new, [xp.reshape(x, (1,)) for x in sums]))
+            results.append((new, tuple(xp.reshape(x, (1,)) for x in sums)))
         else:
             rows = slice(start, start + len(shapes))
             own = tuple(x[rows] for x in factors) if backend.layout[1:] else factors

@@ -47,7 +47,7 @@ def measures(state: State, config: Config) -> Any:
 
 
 def _tunes(n: Any) -> Any:
-    """The first 100 calls, and then 5 of each 17. An even spacing could fall in with the batches."""
+    """The first 100 calls, then 5 of each 17. An even spacing could fall in with the batches."""
     return ((n > 0) & (n <= 100)) | (n % 17 % 4 == 0)
 
 

@@ -20,7 +20,7 @@ class Info(NamedTuple):
     rate: Array
     """The learning rate with which Adam would move about as far, the multiplier included."""
     measured: Array
-    """Whether the step tuned, as all do until `freeze`."""
+    """Whether the step tuned. None does after `freeze`."""
     skipped: Array
     """Whether a gradient or product was unusable, so that nothing moved."""
 

@@ -39,8 +39,8 @@ def step(
 
     No input is changed, unless `backend` allows it. The default needs only `gradient`, or else
     calls `grad` once. The paper's presets evaluate more. All their callables must use the same
-    minibatch and the same random draws,
-    and must return arrays that a later call does not overwrite.
+    minibatch and the same random draws, and must return arrays that a later call does not
+    overwrite.
 
     Args:
         theta: One array, or a sequence of arrays of any shapes.

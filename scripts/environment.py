@@ -11,8 +11,8 @@ ROOT = Path(__file__).resolve().parents[1]
 
 def python_with(name: str, *requirements: str) -> str:
     """The interpreter of `.venv/<name>`, after `pip install <requirements>` from the root."""
-    if sys.version_info < (3, 15):
-        sys.exit(f"asdm2 needs Python 3.15 or newer, and this is {sys.version.split()[0]}.")
+    if sys.version_info < (3, 14):
+        sys.exit(f"asdm2 needs Python 3.14 or newer, and this is {sys.version.split()[0]}.")
     home = ROOT / ".venv" / name
     python = str(home / ("Scripts" if os.name == "nt" else "bin") / "python")
     # Written last, so that an interrupted set-up starts again.

@@ -30,6 +30,10 @@ class _Group(NamedTuple):
         return cls(str(array.dtype), float(checked_scalar("multiplier", multiplier)), own_decay)
 
 
+def _copy(buckets: Vector) -> Vector:
+    return tuple(x * 1 for x in buckets)
+
+
 class ArrayOptimizer:
     """ASDM2 for gradients that you compute yourself. It keeps its own copy of the parameters.
 
@@ -86,12 +90,12 @@ class ArrayOptimizer:
     @property
     def iterate(self) -> Any:
         """A copy of θ, the noisier point that `params` averages. Assign to it to change θ."""
-        return self._unpacked(tuple(x.copy() for x in self._theta))
+        return self._unpacked(_copy(self._theta))
 
     @iterate.setter
     def iterate(self, theta: Any) -> None:
         pairs = zip(self._packed(theta, "iterate"), self._theta, strict=True)
-        self._theta = tuple(new.astype(old.dtype) for new, old in pairs)
+        self._theta = tuple(self._backend.xp.astype(new, old.dtype) for new, old in pairs)
 
     @property
     def steps(self) -> int:
@@ -195,7 +199,10 @@ class ArrayOptimizer:
     @property
     def _backend(self) -> core.Backend:
         # Not stored: a module would keep the optimizer from being copied or pickled.
-        hooks = {"xp": array_namespace(self._theta[0]), "layout": self._buckets.layout}
+        hooks: dict[str, Any] = {
+            "xp": array_namespace(self._theta[0]),
+            "layout": self._buckets.layout,
+        }
         return core.Backend(**hooks | self._hooks, in_place=self.config.tuner == "slope")
 
     def _packed(self, tree: Any, source: str) -> Vector:
@@ -210,7 +217,7 @@ class ArrayOptimizer:
 
     def _evaluated(self, function: Callable[..., Any], name: str, points: list[Vector]) -> Any:
         """On copies, since the function may keep its argument and the step overwrites θ."""
-        return function(*(self._unpacked(tuple(x.copy() for x in point)) for point in points))
+        return function(*(self._unpacked(_copy(point)) for point in points))
 
     def _as_real(self, arrays: list[Any], source: str) -> list[Any]:
         self._check(arrays, source)

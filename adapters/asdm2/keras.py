@@ -43,9 +43,9 @@ class ASDM2(keras.optimizers.Optimizer):  # type: ignore[misc]
         weight_decay: float | None = None,
         **options: Any,
     ) -> None:
-        if keras.backend.backend() not in ("jax", "torch"):
+        if (name := keras.backend.backend()) not in ("jax", "torch"):
             raise RuntimeError(
-                f"ASDM2 runs on Keras's JAX and PyTorch backends, not on {keras.backend.backend()}. "
+                f"ASDM2 runs on Keras's JAX and PyTorch backends, not on {name}. "
                 "Set KERAS_BACKEND to jax or torch before importing keras."
             )
         if not isinstance(config, Config | None):
@@ -59,7 +59,7 @@ class ASDM2(keras.optimizers.Optimizer):  # type: ignore[misc]
         super().__init__(
             learning_rate=float(learning_rate) if isinstance(learning_rate, int) else learning_rate,
             weight_decay=config.weight_decay or None if weight_decay is None else weight_decay,
-            **{name: x for name, x in options.items() if name not in _OF_OTHER_OPTIMIZERS},
+            **{key: x for key, x in options.items() if key not in _OF_OTHER_OPTIMIZERS},
         )
         self.config: Config = config
 

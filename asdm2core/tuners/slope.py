@@ -22,7 +22,7 @@ FRESH = 0.01  # that of weights which are still as they were drawn
 LARGEST = 0.25  # the size that suits training from scratch, where the slopes would ask for more
 YOUTH = 30.0  # added to the age, so that the first steps are not the longest by far
 PACE = 6.0  # the size changes by at most this power of the age
-MEMORY = 20.0  # steps over which a slope is averaged
+MEMORY = 20.0  # readings over which a slope is averaged, if each step takes one
 DOUBT = 0.4  # a mean slope below this part of its root mean square may be noise
 STEADY = 0.6  # a mean slope along φ beyond this is a drift, or an oscillation
 MOMENTUM = 0.7  # the part of θ̄'s own move that is added to a step
@@ -99,7 +99,7 @@ def first(theta: Vector, dtype: Any, backend: Backend) -> Slopes:
 def begun(
     theta: Vector, state: State, config: Config, backend: Backend
 ) -> tuple[Settings, Array, Slopes]:
-    """The settings, shares and tuner of the first step. Weights may have been loaded since `init`."""
+    """The first settings, shares and tuner. Weights may have been loaded since `init`."""
     start = tuple(
         backend.stored(old, x * 1) for old, x in zip(state.tuner.start, theta, strict=True)
     )
@@ -131,10 +131,8 @@ def _opening(xp: Namespace, moments: Vector, shapes: Shapes) -> Array:
     (sums, squares, fourths), (count, matrix, *_) = moments, shapes
     kurtosis = ratio(xp, count * fourths, squares * squares, 0.0)
     # Both within four standard errors of a normal sample's.
-    centered, light = (
-        sums * sums <= 16 * squares,
-        kurtosis < 3 + 4 * xp.sqrt(ratio(xp, 24.0, count, 0.0)),
-    )
+    centered = sums * sums <= 16 * squares
+    light = kurtosis < 3 + 4 * xp.sqrt(ratio(xp, 24.0, count, 0.0))
     drawn = xp.astype(centered & light, count.dtype)
     most = xp.astype(xp.sum(matrix * count * (2 * drawn - 1)) > 0, count.dtype)
     fresh = matrix * drawn + (1 - matrix) * most

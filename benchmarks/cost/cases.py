@@ -88,19 +88,14 @@ def name_of(case: Case) -> str:
 def ordered(device: str, steps: int = STEPS, sizes: Sequence[int] = SIZES) -> list[Case]:
     """Return every case: those that a target rests on, and then the rest, cheapest first."""
     interfaces, fast = INTERFACES[device], (JAX, COMPILED)
-    others = [name for name in interfaces if name not in fast]
     first: list[Case] = [
-        *(Update(name, "diagonal", TYPICAL) for name in fast),
-        *(Whole(framework, "default", model, steps) for model, framework in MODELS.items()),
-        Compile(JAX, "default", 12, grad_given=True),
-        *(Update(name, "paper-n", TYPICAL) for name in fast),
-        *(Whole(f, preset, AUTOENCODER, min(steps, 40)) for preset in PRESETS for f in FRAMEWORKS),
-        *(Update(name, "diagonal", TYPICAL, MANY) for name in interfaces),
-        *(Update(name, "diagonal", TYPICAL) for name in others),
-        *(Update(name, "diagonal", HUGE) for name in fast),
         *(Update(name, "default", TYPICAL) for name in interfaces),
-        *(Update(name, "paper-b", TYPICAL) for name in fast),
         Compile(JAX, "default", 12, grad_given=False),
+        *(Whole(framework, "default", model, steps) for model, framework in MODELS.items()),
+        *(Update(name, "default", TYPICAL, MANY) for name in interfaces),
+        *(Update(name, "default", HUGE) for name in fast),
+        *(Update(name, "paper-n", TYPICAL) for name in interfaces),
+        *(Whole(f, preset, AUTOENCODER, min(steps, 40)) for preset in PRESETS for f in FRAMEWORKS),
     ]
     grid = (Update(*x) for x in itertools.product(interfaces, SETTINGS, sizes, (1, MANY)))
     rest = sorted(grid, key=lambda case: (_effort(case), case.size))

@@ -30,27 +30,22 @@ def activity(step: Callable[[], None], wait: Callable[[], None]) -> Record:
         for _ in range(_COUNTED_STEPS):
             step()
         wait()
-    events = (
-        (event.name, event.device_type.name == "CUDA", event.device_time * 1e-6)
-        for event in profiler.events() or ()
-    )
+    events = ((event.name, event.device_type.name == "CUDA") for event in profiler.events() or ())
     return tally(events, _COUNTED_STEPS)
 
 
-def tally(events: Iterable[tuple[str, bool, float]], steps: int) -> Record:
-    """Sum events, each a name, whether it ran on the device, and its seconds there.
+def tally(events: Iterable[tuple[str, bool]], steps: int) -> Record:
+    """Sum events, each a name and whether it ran on the device.
 
     Returns nothing if no kernel was seen: the driver then does not allow profiling.
     """
     kernels = launches = reads = 0
-    fused = 0.0
-    for name, on_device, seconds in events:
+    for name, on_device in events:
         if not on_device:
             launches += "Launch" in name
         elif name.startswith(("Memcpy", "Memset")):
             reads += "DtoH" in name
         else:
             kernels += 1
-            fused += seconds if name.startswith("triton") else 0.0
-    totals = {"kernels": kernels, "launches": launches, "reads": reads, "triton_seconds": fused}
+    totals = {"kernels": kernels, "launches": launches, "reads": reads}
     return {name: total / steps for name, total in totals.items()} if kernels else {}

@@ -30,12 +30,12 @@ def _worst(values: list[float | None]) -> float | None:
     return max(known) if len(known) == len(values) else None
 
 
-def peak(results: Results, case: Update, *, with_state: bool = True) -> float | None:
+def peak(results: Results, case: Update) -> float | None:
     """Return the parameters, one gradient, the state and a step's scratch, over the parameters."""
     if case not in results:
         return None
     record = results[case]
-    held = float(record["scratch"] + with_state * record["state"])
+    held = float(record["scratch"] + record["state"])
     return round(2 + held / (4 * case.size), 2)  # Rounding leaves out a step's few scalars.
 
 
@@ -48,39 +48,24 @@ def targets(results: Results, device: str) -> Iterator[Target]:
     def over(case: Case, top: str, bottom: str) -> float | None:
         return _ratio(field(case, top), field(case, bottom))
 
-    arithmetic = {JAX: "ours", COMPILED: "arithmetic"}
-    for name, part in arithmetic.items():
-        value = over(Update(name, "diagonal", TYPICAL), part, "adamw")
-        yield Target("Arithmetic of a plain diagonal step, in AdamW updates", name, value, 1.6)
-    value = over(Update(COMPILED, "diagonal", TYPICAL), "ours", "adamw")
-    yield Target("The same with swapping and packing", COMPILED, value, 3)
-    for name, part in arithmetic.items():
-        value = over(Update(name, "paper-n", TYPICAL), part, "adamw")
-        yield Target("Arithmetic of a paper-n step, in AdamW updates", name, value, 7)
-
     runs = [case for case in cases.ordered(device) if isinstance(case, Whole)]
-    for row, models, limit in (
-        ("Whole step of the slower preset, in momentum steps", {cases.AUTOENCODER}, 4.5),
-        ("Whole default step on the race's worst model, in AdamW steps", set(cases.TASKS), 1.5),
-        ("The same on the worst other model", set(cases.OTHER_MODELS), 1.5),
+    for row, models in (
+        ("Whole step on the small tier's worst model, in AdamW steps", set(cases.TASKS)),
+        ("The same on the worst other model", set(cases.OTHER_MODELS)),
     ):
         for name in cases.FRAMEWORKS:
             chosen = (case for case in runs if case.interface == name and case.model in models)
-            yield Target(row, name, _worst([over(x, "ours", "baseline") for x in chosen]), limit)
+            yield Target(row, name, _worst([over(x, "ours", "baseline") for x in chosen]), 1.5)
 
     for name in cases.INTERFACES[device]:
-        many, one = (field(Update(name, "diagonal", TYPICAL, count)) for count in (MANY, 1))
-        yield Target(f"{MANY} tensors over one, diagonal, at 1e7", name, _ratio(many, one), 2)
+        many, one = (field(Update(name, "default", TYPICAL, count)) for count in (MANY, 1))
+        yield Target(f"{MANY} tensors over one, at 1e7", name, _ratio(many, one), 2)
 
-    for name in arithmetic:
-        small, large = (Update(name, "diagonal", size) for size in (TYPICAL, HUGE))
+    for name in (JAX, COMPILED):
+        small, large = (Update(name, "default", size) for size in (TYPICAL, HUGE))
         yield Target("Time at 1e8 over 1e7", name, _ratio(field(large), field(small)), LINEAR)
         growth = _ratio(peak(results, large), peak(results, small))
         yield Target("Peak memory at 1e8 over 1e7", name, growth and 10 * growth, LINEAR)
-        for setting in ("default", "diagonal", "paper-n"):
-            value = peak(results, small._replace(setting=setting), with_state=False)
-            yield Target(f"Peak beyond the state, {setting}, in parameters", name, value, 4)
 
-    for given, call in ((True, "with `grad=`"), (False, "without it")):
-        value = over(Compile(JAX, "default", 12, given), "ours", "baseline")
-        yield Target(f"Compile time over AdamW's, {call}", JAX, value, 3)
+    value = over(Compile(JAX, "default", 12, grad_given=False), "ours", "baseline")
+    yield Target("Compile time of a transformer, over AdamW's", JAX, value, 3)

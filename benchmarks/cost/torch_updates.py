@@ -3,7 +3,6 @@
 import gc
 import itertools
 import json
-import statistics
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from asdm2.torch import ASDM2
 from asdm2core import Info
 
 from .cases import COMPILED, Update
-from .updates import STORED, Bench, traced_peak
+from .updates import STORED, Bench
 
 
 def _tensor_bytes() -> int:
@@ -95,22 +94,8 @@ class TorchBench(Bench):
             self.ours()
             return torch.cuda.max_memory_allocated() - before
         with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-            in_numpy = traced_peak(self.ours)
+            self.ours()
         raw: Any = profiler.profiler
         events = sorted(raw.kineto_results.events(), key=lambda event: event.start_ns())
         changes = (event.nbytes() for event in events if event.name() == "[memory]")
-        return in_numpy + int(max(itertools.accumulate(changes, initial=0)))
-
-    def arithmetic_seconds(self) -> float | None:
-        """A step's last compiled call is the core's `advance`. A GPU's profile has its own sum."""
-        if self.case.interface != COMPILED or self.device == "gpu":
-            return None
-        times = []
-        for _ in range(3):
-            with profile(activities=[ProfilerActivity.CPU]) as profiler:
-                self.ours()
-            calls = [x for x in profiler.events() or () if "Call CompiledFxGraph" in x.name]
-            if not calls:
-                raise RuntimeError("The step ran no compiled code. Install a C++ compiler.")
-            times.append(1e-6 * max(calls, key=lambda x: x.time_range.start).cpu_time_total)
-        return float(statistics.median(times))
+        return int(max(itertools.accumulate(changes, initial=0)))

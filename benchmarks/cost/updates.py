@@ -80,10 +80,6 @@ class Bench(ABC):
     def wait(self) -> None:
         """Return when the device has finished."""
 
-    def arithmetic_seconds(self) -> float | None:
-        """Return the part of a step that is compiled arithmetic, where the rest is not."""
-        return None
-
 
 def traced_peak(action: Callable[[], None]) -> int:
     """Return the most bytes that an action holds in NumPy and Python."""
@@ -180,5 +176,4 @@ def measure(case: Update, device: str, *, profile: bool = True) -> Record:
     if device == "gpu" and profile and case.size == TYPICAL:
         with gpu.turn(device):
             record |= gpu.activity(bench.ours, bench.wait)
-    arithmetic = record.pop("triton_seconds", None) or bench.arithmetic_seconds()
-    return record | {"arithmetic": arithmetic, "compile": bench.compile_seconds}
+    return record | {"compile": bench.compile_seconds}

@@ -34,6 +34,7 @@ def test_docstring_examples(module):
     assert not result.failed
 
 
+@pytest.mark.slow
 def test_the_autograd_binding_passes_the_kit():
     replay = runpy.run_path(str(ROOT / "examples/autograd_binding.py"))["replay"]
     assert parity.check(replay).error < parity.TOLERANCES["float32"]

@@ -13,16 +13,21 @@ def golden_test(backend):
     """A test of each trace on each device. A backend that is not installed fails to load."""
     targets = {target.device: target for target in BACKENDS[backend].targets()}
 
+    traces = {
+        trace.name: trace
+        for trace in parity.golden_traces()
+        if trace.name.startswith("default") or all(x.presets for x in targets.values())
+    }
+    # NumPy has checked the late schedule, which is the same code everywhere, and the run is long.
+    if backend != "numpy":
+        traces["default_long"] = pytest.param(traces["default_long"], marks=pytest.mark.slow)
+
     @each("target", targets or {"none": pytest.param(None, marks=pytest.mark.skip("no GPU"))})
     @each_dtype
-    @each("trace", {trace.name: trace for trace in parity.golden_traces()})
+    @each("trace", traces)
     def test(target, dtype, trace):
         if dtype not in target.dtypes:
             pytest.skip(f"{target.device} has no {dtype}")
-        if not (target.presets or trace.name.startswith("default")):
-            pytest.skip("this backend runs only the default")
-        if trace.problem["steps"] > 1000 and dtype == "float64" and backend != "numpy":
-            pytest.skip("float32 has checked the late schedule, and the run is long")
         worst = parity.check(target.replay, dtypes=[dtype], traces=[trace])
         assert worst.error <= parity.TOLERANCES[dtype]
 

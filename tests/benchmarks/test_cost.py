@@ -23,7 +23,7 @@ MACHINE = dict.fromkeys(["hardware", "python", "torch", "jax", "optax"], "x")
 def invented(case):
     """A result in which ours takes twice as long as the baseline."""
     size = getattr(case, "size", 1)
-    times = {"ours": 2e-9, "arithmetic": 1.5e-9, "adamw": 1e-9, "baseline": 1e-9, "copy": 4e-10}
+    times = {"ours": 2e-9, "adamw": 1e-9, "baseline": 1e-9, "copy": 4e-10}
     record = {name: seconds * size for name, seconds in times.items()}
     return record | {"state": 12 * size, "scratch": 4 * size, "words": 9, "compile": 1.0}
 
@@ -49,8 +49,8 @@ def test_the_tables_tell_met_from_missed_and_from_not_measured(tmp_path):
         if case != Whole("jax", "default", "attention", cases.STEPS):
             store.add(cases.key_of(case, "gpu"), invented(case) | {"machine": MACHINE})
     text = report.block(store, "gpu")
-    assert "AdamW updates | jax | 2.00 | 1.6 | **no** |" in text
-    assert "AdamW updates | torch-compiled | 1.50 | 1.6 | yes |" in text
+    assert "AdamW steps | jax | 2.00 | 1.5 | **no** |" in text
+    assert "over AdamW's | jax | 2.00 | 3 | yes |" in text
     assert "other model | jax | - | 1.5 | not measured |" in text
     assert "| jax | diagonal | 20.0 | 10.0 | 36 | 20 | 90% |" in text
     assert "| jax | diagonal | 3.00 | 6.00 | 6.00 |" in text
@@ -70,13 +70,12 @@ def test_the_command_measures_writes_the_page_and_resumes(tmp_path, own_environm
 
 @pytest.mark.parametrize("interface", ["core", "numpy", "torch-eager", "jax"])
 def test_memory_is_that_of_the_optimizer(interface, monkeypatch):
-    size = 1100 * 1000  # large enough for the PyTorch adapter to work on tensors
+    size = 1100 * 1000
     monkeypatch.setattr(cases, "TYPICAL", size)
     monkeypatch.setattr(updates, "_MOST", 5)
     record = updates.measure(Update(interface, "diagonal", size), "cpu")
     vectors = (record["words"] - 2) // 2
-    copies = 2 if interface == "torch-eager" else 0  # θ and the packed gradient
-    assert vectors <= record["state"] / (4 * size) < vectors + copies + 0.01
+    assert vectors <= record["state"] / (4 * size) < vectors + 0.01
     assert 0 < record["scratch"] / (4 * size) < 20
     assert record["ours"] > record["copy"] > 0
 
@@ -107,16 +106,11 @@ def test_the_numpy_baseline_is_adamw():
 
 def test_a_profile_is_tallied_by_the_step():
     step = [
-        ("cudaGraphLaunch", False, 0.0),
-        ("triton_poi_fused_0", True, 0.5),
-        ("gemm", True, 2.0),
-        ("Memcpy DtoD (Device -> Device)", True, 1.0),
-        ("Memcpy DtoH (Device -> Pinned)", True, 1.0),
+        ("cudaLaunchKernel", False),
+        ("triton_poi_fused_0", True),
+        ("gemm", True),
+        ("Memcpy DtoD (Device -> Device)", True),
+        ("Memcpy DtoH (Device -> Pinned)", True),
     ]
-    assert gpu.tally(step * 2, 2) == {
-        "kernels": 2,
-        "launches": 1,
-        "reads": 1,
-        "triton_seconds": 0.5,
-    }
+    assert gpu.tally(step * 2, 2) == {"kernels": 2, "launches": 1, "reads": 1}
     assert gpu.tally(step[:1], 1) == {}

@@ -22,6 +22,7 @@ def test_ends_below_adam(batch, steps):
     assert problem.loss(run.answer) < 0.5 * problem.loss(adam(problem, steps))
 
 
+@pytest.mark.slow
 def test_separable_data_trained_far_too_long():
     problem = Classifier()
     run = started(problem).train(problem, 600)

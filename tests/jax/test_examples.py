@@ -26,6 +26,7 @@ def example(name):
 
 
 @pytest.mark.parametrize("name", ["flax", "equinox"])
+@pytest.mark.slow
 def test_example_learns_the_digits(name):
     assert example(name)["main"](steps=300) > 0.85
 

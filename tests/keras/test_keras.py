@@ -9,10 +9,6 @@ from asdm2.keras import ASDM2
 from asdm2core import init, step
 from tests.manual import blocks
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:__array__ implementation:DeprecationWarning"  # Keras's own use of NumPy
-)
-
 X = np.random.default_rng(0).normal(size=(256, 6)).astype("float32")
 Y = np.stack([X[:, 0] * X[:, 1], np.sin(X[:, 2])], 1)
 

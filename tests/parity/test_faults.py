@@ -68,7 +68,7 @@ FAULTS = {
     "center ignored": (SLOPE, "centered & light", "light"),
     "no drift": (SLOPE, "PACE / YOUTH * drift", "0 * drift"),
     "idle tensors age": (SLOPE, "lengths * multiplier > 0", "lengths * multiplier >= 0"),
-    "no update clipping": ("_default_step.py", "rate * clip", "rate"),
+    "no update clipping": ("_decision.py", "rate * clip", "rate"),
     "no momentum": ("_passes.py", "phi * momentum", "phi * 0"),
     "no mask": ("_passes.py", "    u *= active\n", ""),
     "momentum not masked": ("_passes.py", "xp.maximum(active, coasts)", "1"),

@@ -41,7 +41,7 @@ def wrap(
     core: State, used: Info | None, config: Config, params: Tree, theta: dict[Path, jax.Array]
 ) -> ASDM2State:
     """The core's state as a pytree whose types, shapes and devices never change in a run."""
-    blank = Info(*[core.gauge.unit * 0] * 5, False, False)
+    blank = Info._make([core.gauge.unit * 0] * 5 + [False] * 2)
     # Copies, since two fields that share a buffer cannot be donated.
     others = jax.tree.map(jnp.array, (used or blank, np.int32(fingerprint(config))))
     core = core._replace(

@@ -74,7 +74,7 @@ class ASDM2(torch.optim.Optimizer):
         # Cyclic schedulers insist on one to overwrite. Checkpoints need no such key in the groups.
         self.defaults.setdefault("momentum", 0.0)
         self.param_groups[0][_state_dict.KEY] = ""  # flattened checkpoints load only known keys
-        # All that changes is in one object, since Lightning's proxy would keep attributes to itself.
+        # All that changes is in one object: Lightning's proxy would keep attributes to itself.
         self._training = Training(module, config, average, exact_products, compile)
 
     @property

@@ -80,7 +80,7 @@ class Packing:
         """Put a point into the model."""
         pairs = zip(self.tensors(), self.views(leaves), strict=True)
         if changed := [pair for pair in pairs if pair[0].data_ptr() != pair[1].data_ptr()]:
-            torch._foreach_copy_(*map(list, zip(*changed, strict=True)))
+            torch._foreach_copy_([x for x, _ in changed], [x for _, x in changed])
 
     def views(self, leaves: Sequence[Tensor]) -> list[Tensor]:
         """A view of the leaves for each tensor."""

@@ -63,7 +63,7 @@ class PresetRun(Run):
 
     @contextmanager
     def holding_theta(self, *, stay: bool = False) -> Iterator[None]:
-        """What a forward pass writes to the weights lasts. With `stay`, the move follows at once."""
+        """What a forward pass writes to the weights lasts. With `stay`, θ stays for the move."""
         with torch.no_grad():
             self.adopt_edits()
         try:

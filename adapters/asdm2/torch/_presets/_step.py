@@ -25,7 +25,7 @@ log = logging.getLogger("asdm2")
 
 
 class PresetStep(Step):
-    """Each call of the closure starts from the same buffers and draws, and only the first's stay."""
+    """Each call of a closure starts from the same buffers and draws. The first leaves its mark."""
 
     _run: PresetRun
 

@@ -174,3 +174,21 @@ def test_the_default_accumulates_under_multi_steps():
         return params, state
 
     assert_close(averaged(*run(step, params, tx.init(params), batches())), reference(DIAGONAL)[1])
+
+
+def test_flaxs_train_state_with_apply_if_finite_beats_adamw():
+    from flax.training.train_state import TrainState
+
+    def final_loss(tx):
+        def loss(w):
+            return jnp.mean((w - jnp.arange(4.0) / 4) ** 2)
+
+        def step(state, scale):
+            grads = jax.grad(lambda params: scale * loss(params["w"]))(state.params)
+            return state.apply_gradients(grads=grads), None
+
+        tx = optax.apply_if_finite(tx, 3)
+        state = TrainState.create(apply_fn=None, params={"w": jnp.zeros(4)}, tx=tx)
+        return loss(jax.lax.scan(step, state, jnp.ones(300).at[50].set(jnp.nan))[0].params["w"])
+
+    assert final_loss(optimizer()) < final_loss(optax.adamw(1e-3))

@@ -4,6 +4,8 @@ import pytest
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState, GradientState
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.utils.data import DataLoader
 
 from asdm2.accelerate import backward, metrics
@@ -90,8 +92,23 @@ def on_each_process(rank, folder):
     assert_close(model, expected, start)
 
 
+def sharded_with_no_integration(rank, folder):
+    model = mlp()
+    start, (expected, _, _) = weights(model), plain_run(model, Config(), transform=None)
+    accelerator = Accelerator(cpu=True, gradient_accumulation_steps=MICRO)
+    fully_shard(model, mesh=init_device_mesh("cpu", (WORLD,)))  # accelerate shards only on a GPU
+    optimizer, loader = accelerator.prepare(ASDM2(model), DataLoader(rows(), ROWS // WORLD))
+    for x, y in loader:
+        with accelerator.accumulate():
+            accelerator.backward((model(x) - y).square().mean())
+            optimizer.step()
+            optimizer.zero_grad()
+    assert_close(model, expected, start)
+
+
 def test_two_processes_equal_the_plain_run(tmp_path):
-    assert run_all({"ddp": on_each_process}, tmp_path) == {"ddp": ""}
+    cases = {"ddp": on_each_process, "fsdp": sharded_with_no_integration}
+    assert run_all(cases, tmp_path) == dict.fromkeys(cases, "")
 
 
 def test_the_example(monkeypatch, capsys):

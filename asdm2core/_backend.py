@@ -87,6 +87,8 @@ class Backend:
         max_across: Takes the maximum of a scalar over them.
         whole: `whole(i, shard)` gathers leaf i, for the matrix normalizer.
         share: `share(i, leaf)` cuts this process's shard out of a whole leaf.
+        part: `(i, n)` if this process holds part i of each tensor's first axis, cut into n. Where
+            that cuts no block, the matrix normalizer then gathers only to update its covariances.
     """
 
     xp: Namespace = None
@@ -111,6 +113,7 @@ class Backend:
     max_across: Callable[[Array], Array] = _unchanged
     whole: Callable[[int, Array], Array] = _same_leaf
     share: Callable[[int, Array], Array] = _same_leaf
+    part: tuple[int, int] | None = None
 
     def branch[T](self, predicate: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
         """Run one side: on the host if the predicate is known there, else through `cond`."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ._backend import Backend
 from ._blocks import Run, Runs
-from ._compat import Array, Namespace, Vector, device
+from ._compat import Array, Namespace, Shape, Vector, device
 from ._scalars import at_most, mix, ratio
 
 KEPT = 0.96  # of the covariances, for each gradient that they see
@@ -44,15 +44,39 @@ def whitened(vector: Vector, roots: Vector, runs: Runs, backend: Backend) -> Ite
         if not any(run.rows for run in leaf_runs):
             yield xp.reshape(leaf, leaf.shape)  # a compiler treats one array given twice as special
             continue
+        if backend.part and _holds_whole_blocks(leaf_runs, backend.layout[i], backend.part[1]):
+            yield _whitened_shard(xp, leaf, leaf_runs[0], remaining, backend.part)
+            continue
         whole, parts = backend.whole(i, leaf), []
         for run, part in _split(xp, whole, leaf_runs):
             left, right = _sides(run, remaining)
-            part = _right(xp, _left(xp, left, _padded(xp, part, run), run), right, run)
-            parts.append(_unpadded(xp, part, run))
+            parts.append(_whitened_run(xp, part, left, right, run))
         if len(parts) > 1:
             parts = [xp.concat(parts, axis=None)]
         part = backend.share(i, xp.reshape(parts.pop(), whole.shape))
         yield part
+
+
+def _holds_whole_blocks(runs: tuple[Run, ...], shapes: tuple[Shape, ...], parts: int) -> bool:
+    even = len(runs) == 1 and shapes[0][0] % parts == 0
+    return even and runs[0].rows % (parts * (runs[0].row_block or 1)) == 0
+
+
+def _whitened_shard(
+    xp: Namespace, shard: Array, run: Run, roots: Iterator[Array], part: tuple[int, int]
+) -> Array:
+    (left, right), (index, parts) = _sides(run, roots), part
+    if left is not None:
+        block = left.shape[1:]
+        own = xp.reshape(left, (run.tensors, parts, -1, *block))[:, index, ...]
+        left = xp.reshape(own, (-1, *block))
+    run = run._replace(rows=run.rows // parts)
+    return xp.reshape(_whitened_run(xp, shard, left, right, run), shard.shape)
+
+
+def _whitened_run(xp: Namespace, part: Array, left: Array, right: Array, run: Run) -> Array:
+    part = _right(xp, _left(xp, left, _padded(xp, part, run), run), right, run)
+    return _unpadded(xp, part, run)
 
 
 def observe(

@@ -3,6 +3,7 @@
 import copy
 from contextlib import nullcontext
 from functools import partial
+from unittest import mock
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 from asdm2.torch import ASDM2
+from asdm2.torch._shards import Shards
 from asdm2core import Config
 
 from .plain import (
@@ -193,6 +195,22 @@ def compiled_under_fsdp(rank, folder):
     assert_close(model, plain.model, start)
 
 
+def a_plain_step_gathers_no_matrix_that_is_cut_between_blocks(rank, folder):
+    model, config = mlp(nn.Linear(8, 8))[:-1], Config(block=2)
+
+    def loss(model, count, rows=slice(None)):
+        return model(batch(count)[0][rows]).square().mean()
+
+    plain, start = Plain(model, config).train(23, loss), weights(model)
+    mine = partial(loss, rows=slice(rank, None, WORLD))
+    with mock.patch.object(Shards, "whole", autospec=True, side_effect=Shards.whole) as whole:
+        optimizer = train(fsdp(model), ASDM2(model, config), 21, mine)
+        gathers = whole.call_count
+        train(model, optimizer, [21, 22], mine)
+        assert whole.call_count == gathers > 0
+    assert_close(model, plain.model, start)
+
+
 def a_partly_sharded_model_is_refused(rank, folder):
     model = net()
     fully_shard(model[0], mesh=init_device_mesh("cpu", (WORLD,)))
@@ -216,6 +234,7 @@ CASES = {
     for case in (
         batch_norm_agrees_under_ddp,
         unused_parameters_under_ddp,
+        a_plain_step_gathers_no_matrix_that_is_cut_between_blocks,
         a_partly_sharded_model_is_refused,
     )
 }

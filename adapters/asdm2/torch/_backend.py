@@ -47,7 +47,9 @@ def backend_for(
     """For flat leaves, which each step overwrites."""
     hooks: dict[str, Any] = {"compile": compiler} if compiler else {}
     if shards:
-        hooks |= {x: getattr(shards, x) for x in ("sum_across", "max_across", "whole", "share")}
+        hooks |= {
+            x: getattr(shards, x) for x in ("sum_across", "max_across", "whole", "share", "part")
+        }
     if not preset:  # a preset compiles its packed leaves too
         hooks |= {"repeat": _repeat, "sum_each": _sum_each}
     if device.type == "cpu" and not compiler:

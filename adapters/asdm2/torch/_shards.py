@@ -73,6 +73,9 @@ class Shards:
             [_dtensor().Shard(x.dim + 1) if x.is_shard() else x for x in p.placements]
             for p in firsts
         ]
+        axes = _split_axes(firsts[0])
+        by_rows = len(axes) == 1 and all(p.placements[axes[0]].dim == 0 for p in firsts)
+        self.part = (self._mesh.get_local_rank(*axes), self._mesh.size(*axes)) if by_rows else None
 
     def sum_across(self, value: Tensor) -> Tensor:
         return self._reduced(value, "sum")

@@ -10,7 +10,7 @@ from ._multipliers import Multipliers
 from ._normalizer import clip_factor, past_weight
 from ._passes import After, Before, Coefficients
 from ._scalars import at_most, choose, ratio
-from ._state import Info, Settings, State, info_of
+from ._state import NEWCOMER, Info, Settings, State, info_of
 from .tuners import slope
 
 _FASTEST = 10.0  # no run of its own gives an entry more momentum, over its rate
@@ -87,7 +87,11 @@ def tune(
     """The settings, each tensor's share of the step size, and the tuner's table, from now on."""
     last, k = state.settings, now.multiplier
     if state.tuner is None:
-        return slope.aged(xp, last, now.t), state.shares, None
+        return (
+            slope.aged(xp, last, now.t),
+            xp.where(state.shares == NEWCOMER, 1.0, state.shares),
+            None,
+        )
     half_rates = (0.5 * last.averaging * last.step_size) * k * state.shares
     recent = ratio(xp, after.recent, half_rates, 0.0)
     readings = before.whole * (now.scale * unit), recent, xp.where(k > 0, after.power, 0.0)

@@ -9,7 +9,7 @@ from ._checks import check_config, check_fit, check_parameters, leaves_of, shape
 from ._compat import Array, Vector, device
 from ._config import Config
 from ._precision import cast, narrowed, widened, working_dtype
-from ._state import Gauge, Settings, State, like_theta
+from ._state import NEWCOMER, Gauge, Settings, State, like_theta
 from ._whitening import initial_factors
 from .tuners import hypergradient, slope
 
@@ -40,7 +40,9 @@ def init(theta: Any, config: Config, *, backend: Backend | None = None) -> State
         # Until the first gradient sets the peak, none counts as a spike.
         gauge=Gauge(unit=scalar(1.0), peak=scalar(1e30), outliers=counter()),
         settings=Settings(scalar(), scalar(0.5), scalar(1.0), scalar(0.99)),
-        shares=xp.ones((len(backend.sizes()),), dtype=dtype, device=place),
+        shares=xp.full(
+            (len(backend.sizes()),), 1.0 if paper else NEWCOMER, dtype=dtype, device=place
+        ),
         m=zeros() if paper else (),
         phi=zeros() if paper else (),
         average=None if paper else _average.first(cast(xp, leaves, dtype), counter(), backend),

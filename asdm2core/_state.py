@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 from ._compat import Array, Namespace, Vector
 from ._whitening import Factors
 
+NEWCOMER = 2**-6  # the share of a tensor that joins the default in mid-run, until it is first tuned
+
 
 class Info(NamedTuple):
     """What one step used. Each field is a scalar on θ's device; `float` or `bool` reads it."""

@@ -51,7 +51,9 @@ def install(session: nox.Session, *requirements: str) -> None:
 def add_suite(name: str, requirements: list[str], paths: list[str]) -> None:
     def suite(session: nox.Session) -> None:
         install(session, "pytest", *requirements)
-        session.run("pytest", "--quiet", *paths, *session.posargs)
+        # These tests spend their time compiling, and run little.
+        quick = {"XLA_FLAGS": "--xla_backend_optimization_level=0"} if name == "jax" else {}
+        session.run("pytest", "--quiet", *paths, *session.posargs, env=quick)
 
     suite.__doc__ = f"Run {', '.join(paths)}."
     nox.session(name=name)(suite)
@@ -84,27 +86,20 @@ def lint(session: nox.Session) -> None:
 @nox.session(default=False)
 def slow(session: nox.Session) -> None:
     """Run the tests that take minutes."""
-    requirements = [x for name in ("jax", "torch", "numpy") for x in SUITES[name][0]]
-    install(session, "pytest", "psutil", *requirements, *BENCHMARKS)
-    paths = [path for name in ("jax", "torch", "numpy", "benchmarks") for path in SUITES[name][1]]
-    session.run("pytest", "-m", "slow", *dict.fromkeys(paths), *session.posargs)
+    suites = [suite for name, suite in SUITES.items() if name != "cupy"]
+    install(session, "pytest", *(x for requirements, _ in suites for x in requirements))
+    paths = dict.fromkeys(path for _, paths in suites for path in paths)
+    session.run("pytest", "-m", "slow", *paths, *session.posargs)
 
 
-@nox.session(default=False, python="3.12")
+@nox.session(default=False)
 def lowest(session: nox.Session) -> None:
-    """Run the adapters' tests on the lowest versions that pyproject.toml allows.
-
-    Those have no builds for today's Python, so this one runs from the clone.
-    """
+    """Run the adapters' tests on the lowest versions that pyproject.toml allows."""
     project = nox.project.load_toml("pyproject.toml")["project"]
     extras = [project["dependencies"], *map(project["optional-dependencies"].get, LOWEST)]
     pins = {x.replace(">=", "==") for extra in extras for x in extra if not x.startswith("asdm2")}
-    install(session, "pytest", "scikit-learn", *sorted(pins))
-    session.env["PYTHONPATH"] = "adapters"
+    install(session, "pytest", ".", "scikit-learn", *sorted(pins))
     paths = [f"tests/backends/test_{name}.py" for name in ("numpy", "torch", "jax", "keras")]
-    paths += [
-        "tests/torch",
-        "tests/trainers/test_accelerate.py",
-        "tests/trainers/test_lightning.py",
-    ]
-    session.run("pytest", "--quiet", "-W", "ignore", *(session.posargs or paths))
+    paths += ["tests/torch", *(f"tests/trainers/test_{x}.py" for x in ("accelerate", "lightning"))]
+    # Old releases warn of each other.
+    session.run("pytest", "--quiet", "-W", "ignore", *paths, *session.posargs)

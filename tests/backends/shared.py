@@ -6,7 +6,7 @@ import pytest
 from asdm2 import parity
 from asdm2.parity._backends import BACKENDS
 from asdm2core import export_state, import_state
-from tests.support import Bowl, Run, each, each_config, each_dtype
+from tests.support import Bowl, Run, each, each_config
 
 
 def golden_test(backend):
@@ -18,13 +18,22 @@ def golden_test(backend):
         for trace in parity.golden_traces()
         if trace.name.startswith("default") or all(x.presets for x in targets.values())
     }
-    # NumPy has checked the late schedule, which is the same code everywhere, and the run is long.
-    if backend != "numpy":
-        traces["default_long"] = pytest.param(traces["default_long"], marks=pytest.mark.slow)
+
+    def case(trace, dtype):
+        """NumPy runs all at once. Elsewhere the rest take long and check the same shared code."""
+        second = dtype == "float32" and not trace.name.endswith(("plain", "blocks", "bad_batches"))
+        later = trace.problem["steps"] > 1000 or (second and backend in ("jax", "array-api-strict"))
+        return pytest.param(
+            trace,
+            dtype,
+            id=f"{trace.name}-{dtype}",
+            marks=[pytest.mark.slow] * (later and backend != "numpy"),
+        )
 
     @each("target", targets or {"none": pytest.param(None, marks=pytest.mark.skip("no GPU"))})
-    @each_dtype
-    @each("trace", traces)
+    @pytest.mark.parametrize(
+        ("trace", "dtype"), [case(x, dtype) for x in traces.values() for dtype in parity.TOLERANCES]
+    )
     def test(target, dtype, trace):
         if dtype not in target.dtypes:
             pytest.skip(f"{target.device} has no {dtype}")

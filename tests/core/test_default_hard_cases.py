@@ -140,6 +140,7 @@ def test_a_change_of_task():
 
 @each_dtype
 @pytest.mark.parametrize("steps", [1500, 3000, 4000])
+@pytest.mark.slow
 def test_the_target_moves_after_exact_convergence(dtype, steps):
     problem = Regression(dtype, noise=0.0)
     run = started(problem).train(problem, steps)
@@ -159,6 +160,7 @@ def test_little_or_no_curvature(problem):
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1.0, 1e6])
+@pytest.mark.slow
 def test_full_batch_l1_does_not_run_away(scale):
     run = Run.start(np.random.default_rng(0).standard_normal(10).astype("float32"), Config())
     for t in range(3000):

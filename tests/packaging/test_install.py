@@ -56,6 +56,7 @@ def test_an_installed_copy_trains(source, tmp_path):
     assert re.search(r"^numpy +cpu +float64 .* ok ", table, re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_the_demo_sets_itself_up_and_trains(tmp_path):
     for name in "asdm2core", "adapters", "examples", "scripts":
         shutil.copytree(ROOT / name, tmp_path / name)

@@ -113,11 +113,11 @@ def test_a_file_saved_on_windows_reads_the_same(folder, encoding):
 
 
 def test_the_command_prints_and_writes_a_table(folder, capsys, monkeypatch):
-    for name in "torch", "jax", "cupy":
+    for name in "torch", "jax", "keras", "cupy":
         monkeypatch.setitem(sys.modules, name, None)
     assert main(["--traces", str(folder), "--json", str(folder / "out")]) == 0
     rows = json.loads((folder / "out").read_bytes())
-    assert [row["result"] for row in rows] == ["ok"] * 4 + ["skipped"] * 3
+    assert [row["result"] for row in rows] == ["ok"] * 4 + ["skipped"] * 4
     assert all(0 < row["error"] <= row["tolerance"] for row in rows[:4])
     assert "not installed" in capsys.readouterr().out.splitlines()[-1]
     # A backend that was asked for by name may not be missing.

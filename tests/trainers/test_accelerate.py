@@ -106,6 +106,7 @@ def sharded_with_no_integration(rank, folder):
     assert_close(model, expected, start)
 
 
+@pytest.mark.slow
 def test_two_processes_equal_the_plain_run(tmp_path):
     cases = {"ddp": on_each_process, "fsdp": sharded_with_no_integration}
     assert run_all(cases, tmp_path) == dict.fromkeys(cases, "")

@@ -190,6 +190,7 @@ def on_each_process(rank, folder):
     assert_close(model, expected, start)
 
 
+@pytest.mark.slow
 def test_two_processes_equal_the_plain_run(tmp_path):
     assert run_all({"ddp": on_each_process}, tmp_path) == {"ddp": ""}
 
@@ -219,6 +220,7 @@ def test_settings_that_would_be_ignored_are_refused(settings, options, message, 
         ASDM2Trainer(gpt2(), arguments(tmp_path, **settings), **options)
 
 
+@pytest.mark.slow
 def test_the_example(monkeypatch, capsys, tmp_path):
     letters = string.ascii_lowercase
     letter_tokenizer().save_pretrained(tmp_path)

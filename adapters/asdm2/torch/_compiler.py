@@ -52,19 +52,9 @@ class Compiler:
         return lambda function: partial(self._call, function, dynamic)
 
     def _call(self, function: Any, dynamic: bool, *args: Any) -> Any:
-        kind = function, *(x for x in args if isinstance(x, Plan | FunctionType))
-        if compiled := self._compiled.get(kind):
-            return compiled(*args)
-        if not self.works:
-            return function(*args)
-        # PyTorch limits the programs of one code object, which all optimizers would share.
-        own = FunctionType(function.__code__.replace(), function.__globals__)
-        start = time.perf_counter()
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about PyTorch's internals, and advice to use TF32
-                compiled = torch.compile(own, fullgraph=True, dynamic=dynamic, options=_OPTIONS)
-                result = compiled(*args)
+            if self.works:
+                return self._compiled_call(function, dynamic, args)
         except torch.OutOfMemoryError:
             raise
         # Nothing has run yet, and a missing toolchain shows as errors of many types.
@@ -74,11 +64,23 @@ class Compiler:
             if self.wanted:
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
             log.info(message)
-            return function(*args)
+        return function(*args)
+
+    def _compiled_call(self, function: Any, dynamic: bool, args: tuple[Any, ...]) -> Any:
+        kind = function, *(x for x in args if isinstance(x, Plan))
+        if kind in self._compiled:
+            return self._compiled[kind](*args)
+        # PyTorch limits the programs of one code object, which all optimizers would share.
+        own = FunctionType(function.__code__.replace(), function.__globals__)
+        start = time.monotonic()
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # about PyTorch's internals, and advice to use TF32
+                compiled = torch.compile(own, fullgraph=True, dynamic=dynamic, options=_OPTIONS)
+                self._compiled[kind] = compiled
+                return compiled(*args)
         finally:
-            self.seconds += time.perf_counter() - start
-        self._compiled[kind] = compiled
-        return result
+            self.seconds += time.monotonic() - start
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_compiled": {}}

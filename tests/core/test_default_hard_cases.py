@@ -83,7 +83,9 @@ def test_one_huge_batch(at, scale):
     assert problem.error(run.answer) < 0.03
 
 
-@pytest.mark.parametrize("at", [300, 304, 309, 314])
+@pytest.mark.parametrize(
+    "at", [300, 309, *(pytest.param(x, marks=pytest.mark.slow) for x in (304, 314))]
+)
 @pytest.mark.parametrize("length", [5, 20, 60])
 @pytest.mark.parametrize("scale", [1e6, 1e19])
 def test_a_burst_of_huge_batches_costs_nothing_that_was_learned(at, length, scale):

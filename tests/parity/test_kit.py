@@ -4,7 +4,6 @@ import copy
 import json
 import math
 import shutil
-import sys
 
 import array_api_strict as strict
 import numpy as np
@@ -113,8 +112,8 @@ def test_a_file_saved_on_windows_reads_the_same(folder, encoding):
 
 
 def test_the_command_prints_and_writes_a_table(folder, capsys, monkeypatch):
-    for name in "torch", "jax", "keras", "cupy":
-        monkeypatch.setitem(sys.modules, name, None)
+    present = "numpy", "array-api-strict"
+    monkeypatch.setattr("asdm2.parity.__main__._is_installed", present.__contains__)
     assert main(["--traces", str(folder), "--json", str(folder / "out")]) == 0
     rows = json.loads((folder / "out").read_bytes())
     assert [row["result"] for row in rows] == ["ok"] * 4 + ["skipped"] * 4

@@ -39,6 +39,11 @@ def filled(xp: Namespace, numbers: tuple[float, ...], on: dict[str, Any]) -> Arr
     return xp.concat([xp.full((len(list(run)),), x, **on) for x, run in groupby(numbers)])
 
 
+def cond_on_host(predicate: Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """A `cond` for arrays in the host's memory, where reading the predicate costs nothing."""
+    return if_true() if predicate else if_false()
+
+
 def _add_product(total: Array, a: Array, b: Array) -> Array:
     total += a * b
     return total

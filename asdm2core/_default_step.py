@@ -125,6 +125,6 @@ def _move(
     averaging, learned = backend.branch(
         plan.tune, lambda: moved_and_tuned()[1:], lambda: (now.coefficients.averaging, known)
     )
-    # A false dependence, so that XLA need not copy the mean squares for that branch.
+    # A false dependence, so that a compiler need not copy the mean squares for that branch.
     past = now.past + 0 * averaging[0] if traced else now.past
     return moved(averaging, past, False)[0], learned

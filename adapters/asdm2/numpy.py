@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from asdm2core._backend import cond_on_host
 from asdm2core._compat import Vector
 
 from ._arrays import ArrayOptimizer
@@ -41,7 +42,7 @@ class ASDM2(ArrayOptimizer):
     _bucket_size = 2**16  # its temporaries stay in the processor's cache
     _hooks = {
         "xp": np,
-        "cond": lambda predicate, if_true, if_false: if_true() if predicate else if_false(),
+        "cond": cond_on_host,
         "chunk": _bucket_size,
         "inner": np.dot,
         "sum_each": _sum_each,

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from asdm2core import Backend
-from asdm2core._backend import filled
+from asdm2core._backend import cond_on_host, filled
 from asdm2core._compat import Layout
 
 from ._precision import full_precision
@@ -53,7 +53,11 @@ def backend_for(
     if not preset:  # a preset compiles its packed leaves too
         hooks |= {"repeat": _repeat, "sum_each": _sum_each}
     if device.type == "cpu" and not compiler:
-        hooks |= {"chunk": 2**16 * torch.get_num_threads(), "inner": torch.dot, "cond": _cond}
+        hooks |= {
+            "chunk": 2**16 * torch.get_num_threads(),
+            "inner": torch.dot,
+            "cond": cond_on_host,
+        }
     return _Backend(
         xp=_xp,
         layout=layout,
@@ -65,10 +69,6 @@ def backend_for(
         finite=_finite,
         **hooks,
     )
-
-
-def _cond(predicate: Tensor, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-    return if_true() if predicate else if_false()
 
 
 def _add_product(total: Tensor, a: Tensor, b: Tensor) -> Tensor:

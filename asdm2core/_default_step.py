@@ -8,11 +8,11 @@ from ._backend import Backend
 from ._blocks import Runs
 from ._compat import Array, Vector
 from ._config import Config
-from ._decision import Decision, decide, tune
+from ._decision import Decision, decide, outer_step, tune
 from ._gauge import unit_for
 from ._multipliers import Multipliers
 from ._normalizer import updated_factors
-from ._passes import move, squared_lengths, survey
+from ._passes import Outer, move, squared_lengths, survey
 from ._precision import widened
 from ._scalars import at_least
 from ._schedule import Plan
@@ -50,19 +50,19 @@ def step(
         state = state._replace(settings=settings, shares=shares, tuner=tuner)
 
     unit, fresh = unit_for(g, state, config, plan.check, backend)
-    lengths, shapes = squared_lengths(g, unit, backend), slope.shapes_of(unit, backend)
+    lengths = squared_lengths(g, unit, backend)
     # The few steps that may choose a new unit are not worth a program of their own.
     compiled = backend.compile(decide) if fresh is False else decide
-    now = compiled(xp, lengths, unit, fresh, state, multipliers, shapes.table, config)
+    now = compiled(xp, lengths, unit, fresh, state, multipliers, config)
     admitted = now.admitted._replace(raw=g)
 
     factors = updated_factors(
-        admitted, now.scale, state.factors, lambda: _unwhitened(state), plan, runs, backend
+        admitted, now.inner.scale, state.factors, lambda: _unwhitened(state), plan, runs, backend
     )
     directions = whitened(g, factors.roots, runs, backend)
     vectors, learned = _move(theta, g, directions, state, now, unit, config, plan, backend)
 
-    theta, residual, theta_bar, mean_square = vectors
+    theta, residual, mean_square, theta_bar = vectors
     keep = backend.stored
     if plan.observe is not False:
         pairs = zip(old.factors[1:], factors[1:], strict=True)
@@ -98,33 +98,24 @@ def _move(
     plan: Plan,
     backend: Backend,
 ) -> tuple[tuple[Vector, ...], Learned]:
-    """The new θ, residual, θ̄ and mean square. A step that tunes takes its sums on the way."""
-    xp, traced = backend.xp, not isinstance(plan.tune, bool)
-    directions = tuple(directions) if traced else directions
+    """The new θ, residual, mean square and θ̄. A step that tunes takes its sums on the way."""
+    xp = backend.xp
+    directions = directions if isinstance(plan.tune, bool) else tuple(directions)
 
-    def moved(averaging: Array, past: Array, measure: bool) -> tuple[tuple[Vector, ...], Any]:
-        coefficients = now.coefficients._replace(averaging=averaging)
-        common = now.scale, past, config.eps
-        return move(theta, g, directions, state, coefficients, common, measure, backend)
+    def moved(outer: Outer | None) -> tuple[tuple[Vector, ...], Any]:
+        return move(theta, g, directions, state, now.inner, outer, config.eps, backend)
 
-    def moved_and_tuned() -> tuple[tuple[Vector, ...], Array, Learned]:
+    def plain() -> tuple[tuple[Vector, ...], Learned]:
+        return moved(None)[0], Learned(state.settings, state.shares, now.table, state.average.table)
+
+    def tuning() -> tuple[tuple[Vector, ...], Learned]:
         before, shapes = survey(theta, g, state, unit, backend), slope.shapes_of(unit, backend)
         pace = at_least(xp, now.multiplier, 1.0)
         jumped = _average.replaced(state, before.distance, pace, backend) | plan.first
-        averaging = xp.where(jumped, 1.0, now.coefficients.averaging)
-        vectors, after = moved(averaging, now.past, True)
-        tuned = backend.compile(tune)(xp, now, before, after, unit, state, shapes, config)
+        outer = outer_step(xp, now, jumped, plan.since, shapes.table, state)
+        vectors, after = moved(outer)
+        tuned = backend.compile(tune)(xp, now, jumped, before, after, unit, state, shapes, config)
         notes = _average.noted(xp, state.average, before, after.distance, plan.follows)
-        return vectors, averaging, Learned._make((*tuned, notes))
+        return vectors, Learned._make((*tuned, notes))
 
-    if plan.tune is True:
-        vectors, _, learned = moved_and_tuned()
-        return vectors, learned
-    # A traced branch gives only small arrays, so that the large ones can be written in place.
-    known = Learned(state.settings, state.shares, now.table, state.average.table)
-    averaging, learned = backend.branch(
-        plan.tune, lambda: moved_and_tuned()[1:], lambda: (now.coefficients.averaging, known)
-    )
-    # A false dependence, so that a compiler need not copy the mean squares for that branch.
-    past = now.past + 0 * averaging[0] if traced else now.past
-    return moved(averaging, past, False)[0], learned
+    return backend.branch(plan.tune, tuning, plain)

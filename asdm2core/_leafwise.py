@@ -10,7 +10,7 @@ from ._compat import Array, Shape, Vector
 from ._segments import sizes_in
 
 type Dots = Callable[[Backend, Sequence[tuple[Array, Array]]], Vector]
-"""The inner product of each pair, for each tensor."""
+"""The inner product of each pair, for each tensor. None stands for ones."""
 type Kernel = Callable[[Vector, Vector, Any, Dots, Backend], tuple[Vector, Vector]]
 """`kernel(arrays, factors, common, dots, backend)` gives new values of its first arrays, and sums.
 
@@ -95,15 +95,19 @@ def _packed(
 
 def _whole_dots(backend: Backend, pairs: Sequence[tuple[Array, Array]]) -> Vector:
     if backend.inner:
-        return tuple(backend.inner(a, b) for a, b in pairs)
-    return backend.sum_all(a * b for a, b in pairs)
+        return tuple(backend.xp.sum(a) if b is None else backend.inner(a, b) for a, b in pairs)
+    return backend.sum_all(_products(pairs))
 
 
 def _row_dots(backend: Backend, pairs: Sequence[tuple[Array, Array]]) -> Vector:
-    return tuple(backend.xp.sum(a * b, axis=1) for a, b in pairs)
+    return tuple(backend.xp.sum(x, axis=1) for x in _products(pairs))
 
 
 def _segment_dots(
     backend: Backend, pairs: Sequence[tuple[Array, Array]], sizes: tuple[int, ...]
 ) -> Vector:
-    return tuple(backend.sum_each(backend.xp, a * b, sizes) for a, b in pairs)
+    return tuple(backend.sum_each(backend.xp, x, sizes) for x in _products(pairs))
+
+
+def _products(pairs: Sequence[tuple[Array, Array]]) -> Iterable[Array]:
+    return (a if b is None else a * b for a, b in pairs)

@@ -59,7 +59,7 @@ def normalize(
     sg = admitted._replace(raw=s.whiten(admitted.raw)).gradient(xp, clip)
     if state.mean_square:
         pairs = zip(sg, state.mean_square, strict=True)
-        results = [divided(x, a * 1, w, config.eps, backend) for x, a in pairs]
+        results = [divided(x, a * 1, (w, 1 - w), config.eps, backend) for x, a in pairs]
         sg, s = tuple(x for x, _ in results), s._replace(mean_square=tuple(a for _, a in results))
     return Normalized(s, sg, clip, w)
 
@@ -100,14 +100,14 @@ def updated_factors(
 
 
 def divided(
-    g: Array, mean_square: Array, w: Array, eps: float, backend: Backend
+    g: Array, mean_square: Array, weights: tuple[Array, Array], eps: float, backend: Backend
 ) -> tuple[Array, Array]:
     """(27) and (28) for one leaf: g over its root mean square, and the new mean square.
 
-    Both arguments are overwritten.
+    `weights` are those of the past and of g. Both arrays are overwritten.
     """
-    mean_square *= w
-    mean_square = backend.add_product(mean_square, g * g, 1 - w)
+    mean_square *= weights[0]
+    mean_square = backend.add_product(mean_square, g * g, weights[1])
     g /= backend.xp.sqrt(mean_square + eps)
     return g, mean_square
 

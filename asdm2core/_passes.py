@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ._backend import Backend
 from ._compat import Array, Vector
-from ._leafwise import Dots, Kernel, each_leaf
+from ._leafwise import Dots, each_leaf
 from ._normalizer import divided
 from ._precision import split_leaf, widened_leaf
 from ._state import State
@@ -18,6 +18,7 @@ from ._state import State
 class Before(NamedTuple):
     """Sums over each tensor, before the move. φ is θ − θ̄."""
 
+    total: Array  # of θ's entries
     weights: Array  # θ·θ
     distance: Array  # φ·φ
     whole: Array  # g·(θ − start), in the gradient's unit
@@ -26,25 +27,32 @@ class Before(NamedTuple):
 class After(NamedTuple):
     """Sums that the move gives. u is the normalized gradient."""
 
-    recent: Array  # u·φ, with θ̄ after its move and θ before
+    recent: Array  # u·φ, before the move
     power: Array  # u·u
-    distance: Array  # φ·φ after both
+    distance: Array  # φ·φ after it
 
 
-class Coefficients(NamedTuple):
-    """Each tensor's move.
+class Outer(NamedTuple):
+    """What a step that tunes adds to each tensor's move, for itself and the steps since the last.
 
-    θ̄ += averaging φ, and then θ += (rate + shrink u θ) u + momentum φ + decay θ, with no entry of
-    the momentum's term beyond the limit.
+    θ̄ += averaging φ, and θ += momentum φ + shrink u² θ, with no entry of the momentum's term
+    beyond the limit.
     """
 
     averaging: Array
-    rate: Array
-    shrink: Array
     momentum: Array
+    shrink: Array
     coasts: Array  # 1 if momentum also moves the entries that have no gradient
     limit: Array
+
+
+class Inner(NamedTuple):
+    """Every step's move: θ += rate u + decay θ. The first two have an entry for each tensor."""
+
+    rate: Array
     decay: Array  # None without one
+    scale: Array  # of the gradient; 0 if the step is skipped
+    weights: tuple[Array, Array]  # of the past and of this step, in the mean square
 
 
 def squared_lengths(g: Vector, unit: Array, backend: Backend) -> Array:
@@ -62,9 +70,9 @@ def _squared_length(
 def survey(theta: Vector, g: Vector, state: State, unit: Array, backend: Backend) -> Before:
     start = repeat(None) if state.tuner is None else state.tuner.start
     leaves = zip(theta, state.residual, state.average.point, start, g, strict=False)
-    _, (weights, distance, whole) = each_leaf(_survey, leaves, (), None, backend)
+    _, (*sums, whole) = each_leaf(_survey, leaves, (), None, backend)
     # One tensor that is not finite must not spoil the others.
-    return Before(*map(backend.zero_unless_finite, (weights, distance, whole / unit)))
+    return Before(*map(backend.zero_unless_finite, (*sums, whole / unit)))
 
 
 def _survey(
@@ -74,7 +82,7 @@ def _survey(
     theta = widened_leaf(backend.xp, narrow, residual)
     phi = theta - theta_bar
     way = phi if start is None else theta - start
-    return (), dots(backend, [(theta, theta), (phi, phi), (g, way)])
+    return (), dots(backend, [(theta, None), (theta, theta), (phi, phi), (g, way)])
 
 
 def move(
@@ -82,73 +90,80 @@ def move(
     g: Vector,
     whitened: Iterable[Array],
     state: State,
-    coefficients: Coefficients,
-    common: tuple[Array, Array, float],
-    measure: bool,
+    inner: Inner,
+    outer: Outer | None,
+    eps: float,
     backend: Backend,
 ) -> tuple[tuple[Vector, ...], Any]:
-    """The new θ, residual, θ̄ and mean square, and an `After` if the step is to `measure`.
+    """The new θ, residual, mean square and θ̄, and with an outer step its `After`."""
+    theta_bar = state.average.point if outer else repeat(None)
+    leaves = zip(theta, state.residual, state.mean_square, theta_bar, g, whitened, strict=False)
+    factors = *(outer or ()), inner.rate, *([] if inner.decay is None else [inner.decay])
+    kernel, common = _both if outer else _inner_alone, (inner.scale, inner.weights, eps)
+    vectors, sums = each_leaf(kernel, leaves, factors, common, backend)
+    if outer:
+        return vectors, After(*map(backend.zero_unless_finite, sums))
+    return (*vectors, state.average.point), None
 
-    `common` has the gradient's scale, the weight of the past in its mean square, and ε.
-    """
-    kept = theta, state.residual, state.average.point, state.mean_square
-    leaves, given = zip(*kept, g, whitened, strict=True), [x for x in coefficients if x is not None]
-    kernel: Kernel = _move_and_measure if measure else _move_alone
-    vectors, sums = each_leaf(kernel, leaves, tuple(given), common, backend)
-    return vectors, After(*map(backend.zero_unless_finite, sums)) if measure else None
 
-
-def _move_alone(
-    arrays: Vector, coefficients: Vector, common: Any, _: Dots, backend: Backend
+def _inner_alone(
+    arrays: Vector, factors: Vector, common: Any, _: Dots, backend: Backend
 ) -> tuple[Vector, Vector]:
-    return _moved(arrays, coefficients, common, backend)[0], ()
+    narrow, residual, mean_square, _, g, whitened = arrays
+    u, _, mean_square = _direction(mean_square, g, whitened, common, backend)
+    theta = _stepped(narrow, residual, u, factors, backend)
+    return (*_stored(theta, narrow, residual, backend), mean_square), ()
 
 
-def _move_and_measure(
-    arrays: Vector, coefficients: Vector, common: Any, dots: Dots, backend: Backend
+def _both(
+    arrays: Vector, factors: Vector, common: Any, dots: Dots, backend: Backend
 ) -> tuple[Vector, Vector]:
-    new, theta, u, phi = _moved(arrays, coefficients, common, backend)
-    left = theta - new[2]
-    return new, dots(backend, [(u, phi), (u, u), (left, left)])
+    narrow, residual, mean_square, theta_bar, g, whitened = arrays
+    (averaging, momentum, shrink, coasts, limit), xp = factors[:5], backend.xp
+    u, active, mean_square = _direction(mean_square, g, whitened, common, backend)
 
-
-def _moved(
-    arrays: Vector, coefficients: Vector, common: tuple[Array, Array, float], backend: Backend
-) -> tuple[Vector, Array, Array, Array]:
-    """One leaf's new arrays, and θ at the state's precision, u and φ."""
-    narrow, residual, theta_bar, mean_square, g, whitened = arrays
-    (averaging, rate, shrink, momentum, coasts, limit, *decay), (scale, past, eps) = (
-        coefficients,
-        common,
-    )
-    xp, add_product = backend.xp, backend.add_product
     theta = widened_leaf(xp, narrow, residual)
-
     phi = backend.zero_unless_finite(theta)
     phi -= theta_bar
-    theta_bar = add_product(backend.writable(theta_bar), phi, averaging)
-    phi = theta - theta_bar
-
-    # Entries without a gradient are not pushed: masked ones, or those of unused rows.
-    active = backend.nonzero(xp, g)
-    u = backend.zero_unless_finite(whitened)
-    u *= scale
-    u *= active
-    u, mean_square = divided(u, backend.writable(mean_square), past, eps, backend)
+    theta_bar = backend.add_product(backend.writable(theta_bar), phi, averaging)
 
     step = phi * momentum
     step *= xp.maximum(active, coasts)
     step = xp.maximum(xp.minimum(step, limit), -limit)
     gain = u * theta
     gain *= shrink
-    gain += rate
-    step = add_product(step, gain, u)
-    if decay:
-        step = add_product(step, theta, decay[0])
+    step = backend.add_product(step, gain, u)
 
-    if residual is None:
-        theta = backend.writable(theta)
+    theta = _stepped(narrow, residual, u, factors[5:], backend)
     theta += step
-    new, lost = split_leaf(xp, theta, narrow.dtype)
-    stored = backend.stored(narrow, new), backend.stored(residual, lost)
-    return (*stored, theta_bar, mean_square), theta, u, phi
+    left = theta - theta_bar
+    new = *_stored(theta, narrow, residual, backend), mean_square, theta_bar
+    return new, dots(backend, [(u, phi), (u, u), (left, left)])
+
+
+def _direction(
+    mean_square: Array, g: Array, whitened: Array, common: Any, backend: Backend
+) -> tuple[Array, Array, Array]:
+    """u, 1 for each entry that has a gradient, and the new mean square."""
+    (scale, weights, eps), active = common, backend.nonzero(backend.xp, g)
+    u = backend.zero_unless_finite(whitened)
+    u *= scale
+    # Entries without a gradient are not pushed: masked ones, or those of unused rows.
+    u *= active
+    u, mean_square = divided(u, backend.writable(mean_square), weights, eps, backend)
+    return u, active, mean_square
+
+
+def _stepped(narrow: Array, residual: Array, u: Array, factors: Vector, backend: Backend) -> Array:
+    """θ after the inner step, at the state's precision."""
+    rate, *decay = factors
+    theta = widened_leaf(backend.xp, narrow, residual)
+    theta = backend.writable(theta) if residual is None else theta
+    if decay:
+        theta = backend.add_product(theta, theta, decay[0])
+    return backend.add_product(theta, u, rate)
+
+
+def _stored(theta: Array, narrow: Array, residual: Array, backend: Backend) -> tuple[Array, Array]:
+    new, lost = split_leaf(backend.xp, theta, narrow.dtype)
+    return backend.stored(narrow, new), backend.stored(residual, lost)

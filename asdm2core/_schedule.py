@@ -10,7 +10,8 @@ class Plan(NamedTuple):
     """Each field is a bool, or a traced one where the count is traced."""
 
     first: Any  # whether the default reads the weights that it starts from
-    tune: Any  # whether the default reads the slopes, and sets new rates
+    tune: Any  # whether the default takes an outer step, reads the slopes, and sets new rates
+    since: Any  # the calls since it last did, a number
     follows: Any  # whether it did in the last step too
     check: Any  # whether the gradient's unit may be chosen anew
     measure: Any  # whether more than g(θ) is evaluated
@@ -32,6 +33,7 @@ def plan_of(state: State, config: Config) -> Plan:
     return Plan(
         first=not paper and n == 1,
         tune=not paper and _tunes(n),
+        since=0 if paper else _since(n),
         follows=not paper and _tunes(n - 1),
         check=paper or observe,
         measure=paper and state.tuner is not None,
@@ -47,8 +49,15 @@ def measures(state: State, config: Config) -> Any:
 
 
 def _tunes(n: Any) -> Any:
-    """The first 100 calls, then 5 of each 17. An even spacing could fall in with the batches."""
-    return ((n > 0) & (n <= 100)) | (n % 17 % 4 == 0)
+    """The first 40 calls, 9 of 17 until 119, then 5. An even spacing could fall in with batches."""
+    return ((n > 0) & (n <= 40)) | ((n > 0) & (n <= 119) & (n % 17 % 2 == 0)) | (n % 17 % 4 == 0)
+
+
+def _since(n: Any) -> Any:
+    calls = 1
+    for back in (3, 2, 1):
+        calls = 1 + (1 - _tunes(n - back)) * calls
+    return calls
 
 
 def _due(n: Any, *early: tuple[int, int], every: int) -> Any:

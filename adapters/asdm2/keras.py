@@ -1,9 +1,10 @@
 """ASDM2 for Keras 3, on its JAX and PyTorch backends: `model.compile(optimizer=ASDM2(), ...)`."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, replace
+from itertools import repeat
 from typing import Any
 
 import keras
@@ -11,7 +12,7 @@ from keras import ops
 
 import asdm2core as core
 from asdm2core import Backend, Config, Info, State
-from asdm2core._compat import Vector
+from asdm2core._compat import Shape, Vector
 
 from ._buckets import members_of
 from ._tuples import flattened, mapped
@@ -91,10 +92,20 @@ class ASDM2(keras.optimizers.Optimizer):  # type: ignore[misc]
         object.__setattr__(self, "_kept", kept)  # Keras would wrap its tuples, and save its weights
         theta = self._packed([x.value for x in variables])
         state = core.init(theta, self.config, backend=self._hooks(theta))
+        shapes = [x[0] if len(x) == 1 else (-1,) for x in kept.layout]
+        state = core.map_state(state, lambda leaves: _reshaped(leaves, shapes), tuple)
         zero, calls = state.settings.step_size, ops.zeros_like(state.t)
         info = Info(*[zero] * 5, *[ops.zeros((), "bool")] * 2)
         tree = state._replace(calls=calls, starting=None), info, zero
         kept.state, kept.info, kept.peak = mapped(self._variable_like, tree)
+
+    def stateless_apply(self, *args: Any, **options: Any) -> Any:
+        """On PyTorch, only this step does not overwrite the weights and the state."""
+        self._kept.in_place = False
+        try:
+            return super().stateless_apply(*args, **options)
+        finally:
+            self._kept.in_place = True
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "config": asdict(self.config)}
@@ -121,22 +132,22 @@ class ASDM2(keras.optimizers.Optimizer):  # type: ignore[misc]
         ]
         rate = ops.cast(learning_rate, kept.peak.dtype)
         peak = ops.maximum(kept.peak.value, rate)
-        theta = self._packed([x.value for x in kept.weights])
+        theta, state = self._packed([x.value for x in kept.weights]), self._state()
         with _numerics():
             theta, state, info = core.step(
                 theta,
-                self._state(),
+                state,
                 self.config,
                 gradient=self._packed(gradient),
                 multiplier=ops.divide_no_nan(rate, peak),
                 weight_decay=decays,
-                backend=self._hooks(theta),
+                backend=self._hooks(theta, state.calls),
             )
         self._assign(theta)
         old, new = (kept.state, kept.info, kept.peak), (state._replace(starting=None), info, peak)
         for variable, value in zip(flattened(old, []), flattened(new, []), strict=True):
             if variable is not None:
-                variable.assign(value)
+                variable.assign(ops.reshape(value, variable.shape))
 
     def _variable_like(self, value: Any) -> Any:
         if value is None:
@@ -148,29 +159,37 @@ class ASDM2(keras.optimizers.Optimizer):  # type: ignore[misc]
 
     def _state(self) -> State:
         state: State = mapped(lambda x: x if x is None else _plain(x.value), self._kept.state)
-        on_host = keras.backend.backend() == "torch"
-        return state._replace(calls=int(state.calls) if on_host else state.calls, starting=False)
+        if _on_torch():
+            flat = core.map_state(state, lambda x: _reshaped(x, repeat((-1,))), tuple)
+            state = flat._replace(calls=int(state.calls))
+        return state._replace(starting=False)
 
     def _packed(self, tensors: list[Any]) -> Vector:
+        """PyTorch takes flat leaves. In JAX a large tensor keeps its shape, and so its sharding."""
         leaves = [[_plain(tensors[i]) for i in leaf] for leaf in self._kept.members]
         pairs = zip(leaves, self._kept.layout, strict=True)
-        return tuple(core.pack(x, (shapes,))[0] if len(x) > 1 else x[0] for x, shapes in pairs)
+        packed = tuple(core.pack(x, (shapes,))[0] if len(x) > 1 else x[0] for x, shapes in pairs)
+        return _reshaped(packed, repeat((-1,))) if _on_torch() else packed
 
     def _assign(self, theta: Vector) -> None:
         order = (i for leaf in self._kept.members for i in leaf)
         for i, value in zip(order, core.unpack(theta, self._kept.layout), strict=True):
             self._kept.weights[i].assign(value)
 
-    def _hooks(self, theta: Vector) -> Backend:
-        if keras.backend.backend() == "jax":
+    def _hooks(self, theta: Vector, calls: Any = None) -> Backend:
+        """For the step after `calls` others, or else for work that is not worth compiling."""
+        kept = self._kept
+        if not _on_torch():
             from .jax._backend import backend_for as jax_backend
 
-            return replace(jax_backend(theta), layout=self._kept.layout)
+            return replace(jax_backend(theta), layout=kept.layout)
         from .torch._backend import backend_for as torch_backend
 
-        # Keras may ask for a stateless step, and its leaves keep their shapes.
-        hooks = torch_backend(self._kept.layout, theta[0].device)
-        return replace(hooks, in_place=False, chunk=0, inner=None)
+        device, size = theta[0].device, sum(x.numel() for x in theta)
+        due = calls is not None and kept.compiler.is_due(calls, size, device, preset=False)
+        compiler = kept.compiler.hook(dynamic=True) if due else None
+        hooks = torch_backend(kept.layout, device, compiler=compiler)
+        return hooks if kept.in_place else replace(hooks, in_place=False, chunk=0)
 
 
 class _Kept:
@@ -185,14 +204,28 @@ class _Kept:
         keys = [(x.dtype, i if math.prod(x.shape) >= _SMALL else -1) for i, x in enumerate(weights)]
         self.members = members_of(shapes, keys, capacity=2**18)
         self.layout = tuple(tuple(shapes[i] for i in leaf) for leaf in self.members)
+        self.in_place = True
+        if _on_torch():
+            from .torch._compiler import Compiler
+
+            self.compiler = Compiler(None)
+
+
+def _on_torch() -> bool:
+    return bool(keras.backend.backend() == "torch")
+
+
+def _reshaped(leaves: Vector, shapes: Iterable[Shape]) -> Vector:
+    pairs = zip(leaves, shapes, strict=False)
+    return tuple(x if x is None else x.reshape(shape) for x, shape in pairs)
 
 
 def _plain(tensor: Any) -> Any:
-    return tensor.detach() if keras.backend.backend() == "torch" else tensor
+    return tensor.detach() if _on_torch() else tensor
 
 
 def _numerics() -> AbstractContextManager[Any]:
-    if keras.backend.backend() == "torch":
+    if _on_torch():
         return nullcontext()  # its hooks see to that
     from .jax._backend import core_numerics
 

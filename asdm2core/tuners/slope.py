@@ -14,11 +14,12 @@ from .._compat import Array, Namespace, Shape, Vector
 from .._config import Config
 from .._leafwise import Dots, each_leaf
 from .._precision import cast
-from .._scalars import at_most, between, mix, ratio
+from .._scalars import at_least, at_most, between, mix, ratio
 from .._state import Settings, State
 
 FIRST = 0.003  # the first size of trained weights, which harms none
-FRESH = 0.01  # that of weights which are still as they were drawn
+FRESH = 0.05  # that of weights which are still as they were drawn
+SURE = 5e4  # parameters in a model; a smaller one can pass for fresh after it has been trained
 LARGEST = 0.25  # the size that suits training from scratch, where the slopes would ask for more
 YOUTH = 30.0  # added to the age, so that the first steps are not the longest by far
 PACE = 6.0  # the size changes by at most this power of the age
@@ -28,8 +29,10 @@ STEADY = 0.6  # a mean slope along φ beyond this is a drift, or an oscillation
 MOMENTUM = 0.7  # the part of θ̄'s own move that is added to a step
 WINDOW = 23.0  # θ̄ averages over the age divided by this
 FLOOR = 0.4  # over the root of a tensor's longest side: its magnitude while it is still zero
-VECTOR = 0.1  # the part of a vector's magnitude that counts; gains at 1 would move too fast
+OFFSET = 0.1  # the part of a vector's mean that counts; gains at 1 would move too fast
 DECAY = 0.5  # the part of the growth that noise brings to a matrix which is taken back
+CIRCLING = 100.0  # steps of strong drift, both from the start and back, that show two players
+CALM = 1000.0  # steps for which those are remembered, and by which they age a tensor
 USUAL_RATE = 1e-3  # the user's weight decay acts as under AdamW, whose rate is about this
 
 # Limits that keep float32 in range.
@@ -53,6 +56,8 @@ class Row(NamedTuple):
     pending: Array  # steps with a gradient since the last reading
     usual: Array  # the running mean of its gradient's squared length
     shrink: Array  # δ for a multiplier of 1
+    forth: Array  # its recent steps of strong drift away from the start
+    back: Array  # and towards it
     # The rest are running means, of sums over the fresh tensors or else over the others.
     whole: Array  # the slope along θ − start
     whole_square: Array
@@ -66,22 +71,17 @@ class Shapes(NamedTuple):
 
     count: Array
     matrix: Array  # 1 if it has several axes
-    counted: Array  # the weight of each square in its magnitude
     floor: Array  # the square of its least magnitude
     table: Array  # 1 for a table of words
 
 
 def shapes_of(like: Array, backend: Backend) -> Shapes:
-    numbers = math.prod, _is_matrix, _counted, _floor, is_table
+    numbers = math.prod, _is_matrix, _floor, is_table
     return Shapes(*(backend.each(x, like) for x in numbers))
 
 
 def _is_matrix(shape: Shape) -> float:
     return len(shape) > 1
-
-
-def _counted(shape: Shape) -> float:
-    return (1 if len(shape) > 1 else VECTOR**2) / (math.prod(shape) or 1)
 
 
 def _floor(shape: Shape) -> float:
@@ -104,16 +104,16 @@ def begun(
         backend.stored(old, x * 1) for old, x in zip(state.tuner.start, theta, strict=True)
     )
     moments, shapes = _moments_of(theta, backend)
-    table, squares = _opening(backend.xp, moments, shapes), backend.zero_unless_finite(moments[1])
-    settings, shares, table = rated(backend.xp, table, squares, shapes, state.settings, config)
+    table, sums = _opening(backend.xp, moments, shapes), map(backend.zero_unless_finite, moments)
+    settings, shares, table = rated(backend.xp, table, tuple(sums), shapes, state.settings, config)
     return settings, shares, Slopes(start, table)
 
 
 def resumed(theta: Vector, rates: Array, age: float, backend: Backend) -> Slopes:
     """The tuner for a run that has come to `theta` by other means, and has these rates."""
     xp, zero = backend.xp, 0 * rates
-    (squares,) = backend.by_tensor((x * x,) for x in theta)
-    size = rates * math.sqrt(age + YOUTH) / _magnitudes(xp, squares, shapes_of(squares, backend))
+    sums = backend.by_tensor((x, x * x) for x in theta)
+    size = rates * math.sqrt(age + YOUTH) / _magnitudes(xp, sums, shapes_of(rates, backend))
     log_size = xp.log(between(xp, size, _SMALLEST, LARGEST))
     return Slopes(theta, _table(xp, zero, zero + age, log_size))
 
@@ -136,7 +136,8 @@ def _opening(xp: Namespace, moments: Vector, shapes: Shapes) -> Array:
     drawn = xp.astype(centered & light, count.dtype)
     most = xp.astype(xp.sum(matrix * count * (2 * drawn - 1)) > 0, count.dtype)
     fresh = matrix * drawn + (1 - matrix) * most
-    return _table(xp, fresh, 0 * fresh, math.log(FIRST) + fresh * math.log(FRESH / FIRST))
+    sure = xp.sqrt(at_most(xp, xp.sum(count) / SURE, 1.0))
+    return _table(xp, fresh, 0 * fresh, xp.log(FIRST + fresh * sure * (FRESH - FIRST)))
 
 
 def _moments_of(theta: Vector, backend: Backend) -> tuple[Vector, Shapes]:
@@ -148,13 +149,13 @@ def _moments(
     arrays: Vector, _: Vector, __: None, dots: Dots, backend: Backend
 ) -> tuple[Vector, Vector]:
     x, square = arrays[0], arrays[0] * arrays[0]
-    return (), dots(backend, [(x, backend.xp.ones_like(x)), (x, x), (square, square)])
+    return (), dots(backend, [(x, None), (x, x), (square, square)])
 
 
 def counted(
     xp: Namespace, table: Array, lengths: Array, multiplier: Array, past: Array
-) -> tuple[Array, Array, Array]:
-    """The table after a gradient of these squared lengths, a factor for each tensor's step, and δ.
+) -> tuple[Array, Array]:
+    """The table after a gradient of these squared lengths, and a factor for each tensor's step.
 
     A gradient far above the last ones takes no longer a step, as under Adafactor's clipping.
     """
@@ -162,16 +163,18 @@ def counted(
     usual = mix(past, row.usual, lengths)
     pending = row.pending + xp.astype(lengths * multiplier > 0, table.dtype)
     clip = xp.where(lengths > usual, xp.sqrt(usual / xp.where(lengths > 0, lengths, 1.0)), 1.0)
-    return xp.stack(list(row._replace(usual=usual, pending=pending)), axis=1), clip, row.shrink
+    return xp.stack(list(row._replace(usual=usual, pending=pending)), axis=1), clip
 
 
 def rated(
-    xp: Namespace, table: Array, squares: Array, shapes: Shapes, last: Settings, config: Config
+    xp: Namespace, table: Array, sums: Vector, shapes: Shapes, last: Settings, config: Config
 ) -> tuple[Settings, Array, Array]:
-    """The settings, shares and table for the next steps, from each tensor's sum of squares."""
+    """The settings, shares and table for the next steps, from each tensor's sums of θ and θ²."""
     row = Row(*xp.unstack(table, axis=1))
-    age, magnitudes = row.age + 1, _magnitudes(xp, squares, shapes)
-    rates = magnitudes * xp.exp(row.log_size) / xp.sqrt(age + YOUTH)
+    age, magnitudes = row.age + 1, _magnitudes(xp, sums, shapes)
+    # Two players would keep each other young for ever, and momentum would feed their circling.
+    calming = at_most(xp, xp.minimum(row.forth, row.back) / CIRCLING, 1.0) ** 2
+    rates = magnitudes * xp.exp(row.log_size) / xp.sqrt(age + YOUTH + CALM * calming)
     if config.max_step_size is not None:
         margin = 1 - 32 * float(xp.finfo(rates.dtype).eps)  # for the rounding of their mean
         rates = at_most(xp, rates, config.max_step_size * margin)
@@ -181,9 +184,13 @@ def rated(
     # The means are over the tensors that have had a gradient, once there are any.
     counts = xp.where((row.age > 0) | (xp.max(row.age) == 0), shapes.count, 0.0)
     counts = counts / xp.sum(counts)
-    step_size, age = xp.sum(counts * rates), xp.sum(counts * age)
-    settings = Settings(step_size, xp.full_like(age, MOMENTUM), last.discount, age / (age + WINDOW))
+    step_size, age, calming = (xp.sum(counts * x) for x in (rates, age, calming))
+    settings = Settings(step_size, MOMENTUM * (1 - calming), last.discount, age / (age + WINDOW))
     return settings, rates / step_size, xp.stack(list(row._replace(shrink=shrink)), axis=1)
+
+
+def shrink(table: Array) -> Array:
+    return table[:, Row._fields.index("shrink")]
 
 
 def seldom_used(table: Array) -> Array:
@@ -202,7 +209,8 @@ def steered(xp: Namespace, table: Array, readings: Vector, multiplier: Array) ->
 
     `readings` has each tensor's slopes along the whole way and along φ, and its u·u.
     """
-    fresh, own_age, age, log_size, own_steps, usual, shrink, *_ = xp.unstack(table, axis=1)
+    row = Row(*xp.unstack(table, axis=1))
+    fresh, own_age, age, log_size, own_steps = row[:5]
     # One tensor's slopes are too noisy, and a new head's would hide the harm to the rest.
     pools = xp.stack([fresh, 1 - fresh], axis=1)[:, :, None]
     # A tensor that is seldom used shares the size that the others find.
@@ -229,10 +237,19 @@ def steered(xp: Namespace, table: Array, readings: Vector, multiplier: Array) ->
     drift = between(xp, -1 - excess, 0.0, 1.0) * at_most(xp, multiplier * multiplier, 1.0)
     youth = (1 - PACE / YOUTH * drift) ** pending
     ages = (at_most(xp, x * youth + n, _OLDEST) for x, n in ((own_age, own_steps), (age, pending)))
-    own = xp.stack([fresh, *ages, log_size, 0 * pending, usual, shrink], axis=1)
+    forth, back = (
+        x + pending * (drift * at_least(xp, sign * harm, 0.0) - x / CALM)
+        for x, sign in ((row.forth, -1), (row.back, 1))
+    )
+    columns = fresh, *ages, log_size, 0 * pending, row.usual, row.shrink, forth, back
+    own = xp.stack(list(columns), axis=1)
     return xp.where(pending[:, None] > 0, xp.concat([own, means], axis=1), table)
 
 
-def _magnitudes(xp: Namespace, squares: Array, shapes: Shapes) -> Array:
-    """What a tensor's steps are relative to: about the root mean square of its entries."""
-    return xp.sqrt(at_most(xp, shapes.counted * squares, _HUGE**2) + shapes.floor)
+def _magnitudes(xp: Namespace, sums: Vector, shapes: Shapes) -> Array:
+    """What a tensor's steps are relative to: the root mean square, less most of a vector's mean."""
+    mean, square = (ratio(xp, x, shapes.count, 0.0) for x in sums[:2])
+    counted = between(
+        xp, square - (1 - OFFSET**2) * (1 - shapes.matrix) * mean * mean, 0.0, _HUGE**2
+    )
+    return xp.sqrt(counted + shapes.floor)

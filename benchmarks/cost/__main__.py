@@ -12,10 +12,8 @@ from ..harness import command, settings
 from ..harness.jobs import Job
 from ..harness.store import RESULTS, Store
 from . import cases, report
-from .cases import HUGE, SETTINGS, TASKS, Case, Update, Whole
+from .cases import HUGE, SETTINGS, TASKS, Case, Whole
 from .measure import measure
-
-_HUGE_AT_ONCE = 2  # A preset with no compiler needs about 16 GB at 1e8 parameters.
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -71,12 +69,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     paths = command.locate(filter(None, set(map(_dataset, left()))), args.data)
 
     def plan() -> Iterator[Job]:
-        huge = [case for case in left() if isinstance(case, Update) and case.size >= HUGE]
         for case in left():
-            if case not in huge[_HUGE_AT_ONCE:]:
-                path = paths.get(_dataset(case) or "")
-                work = partial(measure, case, path, args.device, profile=not args.no_profiler)
-                yield Job(cases.name_of(case), work, partial(store.add, keys[case]))
+            path = paths.get(_dataset(case) or "")
+            work = partial(measure, case, path, args.device, profile=not args.no_profiler)
+            yield Job(cases.name_of(case), work, partial(store.add, keys[case]))
 
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # PyTorch's profiler announces every use.
     try:

@@ -53,7 +53,6 @@ class _ArrayBench(Bench):
         self._adam = [(x, xp.zeros_like(x), xp.zeros_like(x)) for x in adam]
         self._kernel = _cupy_adamw(xp) if device == "gpu" else numpy_adamw
         self._adam_steps = itertools.count(1)
-        self._target = list(map(xp.empty_like, adam))
 
     def _callables(self) -> dict[str, Any]:
         turns = itertools.cycle(self.rotated(self._stored))
@@ -64,10 +63,6 @@ class _ArrayBench(Bench):
         rate = np.float32(_RATE * math.sqrt(1 - _B2**t) / (1 - _B1**t))
         for g, arrays in zip(self.rotated(self._stored)[0], self._adam, strict=True):
             self._kernel(g, rate, *arrays)
-
-    def copy(self) -> None:
-        for target, source in zip(self._target, self.rotated(self._stored)[0], strict=True):
-            target[...] = source
 
     def wait(self) -> None:
         if self.device == "gpu":

@@ -1,6 +1,5 @@
 """What is measured, the most important first. No framework is imported here."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -72,7 +71,28 @@ class Compile(NamedTuple):
     grad_given: bool
 
 
-Case = Update | Whole | Compile
+class Program(NamedTuple):
+    """A training script in a process of its own. `steps` are timed after `untimed` others."""
+
+    interface: str
+    setting: str
+    model: str
+    untimed: int
+    steps: int
+
+
+Case = Update | Whole | Compile | Program
+PROGRAMS = {
+    "cpu": [
+        Program(EAGER, "default", "gpt-2", 0, 10),
+        *(Program(f"keras-{name}", "default", "dense", 204, 204) for name in FRAMEWORKS),
+    ],
+    "gpu": [
+        Program(interface, "default", model, 204, 102)
+        for interface in (EAGER, COMPILED)
+        for model in ("gpt-2", "resnet-50")
+    ],
+}
 
 
 def key_of(case: Case, device: str) -> dict[str, object]:
@@ -86,23 +106,20 @@ def name_of(case: Case) -> str:
 
 
 def ordered(device: str, steps: int = STEPS, sizes: Sequence[int] = SIZES) -> list[Case]:
-    """Return every case: those that a target rests on, and then the rest, cheapest first."""
+    """Return every case: those that a target rests on, and then the rest."""
     interfaces, fast = INTERFACES[device], (JAX, COMPILED)
     first: list[Case] = [
         *(Update(name, "default", TYPICAL) for name in interfaces),
+        *PROGRAMS[device],
         Compile(JAX, "default", 12, grad_given=False),
         *(Whole(framework, "default", model, steps) for model, framework in MODELS.items()),
         *(Update(name, "default", TYPICAL, MANY) for name in interfaces),
         *(Update(name, "default", HUGE) for name in fast),
-        *(Update(name, "paper-n", TYPICAL) for name in interfaces),
+    ]
+    rest: list[Case] = [
+        *(Update(name, "default", size) for name in interfaces for size in SIZES[:2]),
+        *(Update(name, "diagonal", size) for name in interfaces for size in (SIZES[0], TYPICAL)),
+        *(Update(name, "paper-n", TYPICAL, count) for name in interfaces for count in (1, MANY)),
         *(Whole(f, preset, AUTOENCODER, min(steps, 40)) for preset in PRESETS for f in FRAMEWORKS),
     ]
-    grid = (Update(*x) for x in itertools.product(interfaces, SETTINGS, sizes, (1, MANY)))
-    rest = sorted(grid, key=lambda case: (_effort(case), case.size))
-    cases = dict.fromkeys([*first, *rest, Compile(JAX, "paper-n", 12, grad_given=True)])
-    return [case for case in cases if not isinstance(case, Update) or case.size in sizes]
-
-
-def _effort(case: Update) -> int:
-    compiles = case.interface == COMPILED or (case.interface == JAX and case.tensors == MANY)
-    return 2 * (case.size >= HUGE) + compiles + (case.size >= HUGE and case.tensors == MANY)
+    return [case for case in first + rest if not isinstance(case, Update) or case.size in sizes]

@@ -49,8 +49,8 @@ class JaxBench(Bench):
 
     def __init__(self, case: Update, device: str) -> None:
         super().__init__(case, device)
-        theta, adam, self._target, *self._stored = (
-            list(map(jnp.array, self.draw(seed))) for seed in range(3 + STORED)
+        theta, adam, *self._stored = (
+            list(map(jnp.array, self.draw(seed))) for seed in range(2 + STORED)
         )
         self._reads = 4 if self.config.tuner == "hypergradient" else 2
         ours, adamw = optimizer(self.config), optax.adamw(1e-3)
@@ -74,7 +74,6 @@ class JaxBench(Bench):
         self._our_step = lowered.compile()
         self.compile_seconds = time.perf_counter() - start
         self._adamw_step = jax.jit(adamw_step, donate_argnums=0)
-        self._copy = jax.jit(lambda _, new: [-x for x in new], donate_argnums=0, keep_unused=True)
 
     def start(self, calls: int) -> None:
         self.ours()
@@ -90,9 +89,6 @@ class JaxBench(Bench):
     def adamw(self) -> None:
         self._adam = self._adamw_step(self._adam, self.rotated(self._stored)[0])
         self._latest = self._adam[0]
-
-    def copy(self) -> None:
-        self._latest = self._target = self._copy(self._target, self.rotated(self._stored)[0])
 
     def wait(self) -> None:
         self._latest[-1].block_until_ready()  # All results of a call are ready together.

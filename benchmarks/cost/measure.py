@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ..harness.store import Record
-from . import updates, whole
-from .cases import Case, Update, Whole
+from . import programs, updates, whole
+from .cases import Case, Program, Update, Whole
 
 
 def measure(case: Case, path: Path | None, device: str, *, profile: bool) -> Record:
@@ -13,6 +13,8 @@ def measure(case: Case, path: Path | None, device: str, *, profile: bool) -> Rec
         return updates.measure(case, device, profile=profile)
     if isinstance(case, Whole):
         return whole.measure(case, path, device)
+    if isinstance(case, Program):
+        return programs.measure(case, device)
     from .jax_models import compile_time
 
     return compile_time(case, device)

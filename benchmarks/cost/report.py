@@ -16,6 +16,7 @@ from .cases import (
     SIZES,
     TYPICAL,
     Compile,
+    Program,
     Update,
     Whole,
 )
@@ -24,7 +25,7 @@ from .targets import Results, peak, targets
 FILE = "cost.jsonl"
 PAGE = Path(__file__).parents[2] / "docs" / "cost.md"
 
-_KINDS = {kind.__name__: kind for kind in (Update, Whole, Compile)}
+_KINDS = {kind.__name__: kind for kind in (Update, Whole, Compile, Program)}
 _SIZE = {size: f"1e{len(str(size)) - 1}" for size in SIZES}
 
 
@@ -67,7 +68,7 @@ def _whole(results: Results, device: str) -> str:
 
 
 def _grid(results: Results, device: str) -> str:
-    columns = list(itertools.product(SIZES, (1, MANY)))
+    columns = sorted([(TYPICAL, MANY), *((size, 1) for size in SIZES)])
     rows = []
     for interface, setting in itertools.product(INTERFACES[device], SETTINGS):
         found = [results.get(Update(interface, setting, *column)) for column in columns]
@@ -84,14 +85,16 @@ def _at(results: Results, device: str, size: int) -> Iterator[tuple[Update, Reco
             yield case, results[case]
 
 
-def _bandwidth(results: Results, device: str) -> str:
-    header = ["Interface", "Setting", "Step, ms", "AdamW, ms", "Bytes a parameter", "Copy, GB/s"]
-    rows = (
-        (case.interface, case.setting, _ms(r["ours"]), _ms(r["adamw"]), 4 * r["words"])
-        + (_two(8e-9 * case.size / r["copy"]), f"{r['words'] / 2 * r['copy'] / r['ours']:.0%}")
-        for case, r in _at(results, device, TYPICAL)
-    )
-    return tables.table([*header, "Share of it"], rows)
+def _programs(results: Results, device: str) -> str:
+    header = ["Model", "Interface", "Steps", "Step, ms", "AdamW, ms", "Ratio", "Memory, ratio"]
+    rows = [
+        (case.model, case.interface, f"{case.untimed + 1} to {case.untimed + case.steps}")
+        + (_ms(r["ours"]), _ms(r["baseline"]), tables.number(r["ours"] / r["baseline"]))
+        + (tables.number(r["ours_peak"] / r["baseline_peak"]),)
+        for case, r in results.items()
+        if isinstance(case, Program)
+    ]
+    return tables.table(header, sorted(rows))
 
 
 def _memory(results: Results, device: str) -> str:
@@ -130,9 +133,9 @@ def _activity(results: Results, device: str) -> str:
 
 
 _SECTIONS = {
+    "Programs": _programs,
     "Whole steps": _whole,
     "The optimizer alone, in AdamW updates": _grid,
-    "Bandwidth at 1e7 parameters in one tensor": _bandwidth,
     "Memory, in multiples of the parameters": _memory,
     "Compilation": _compiling,
     "Against the project's targets": _targets,

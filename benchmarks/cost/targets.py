@@ -48,6 +48,14 @@ def targets(results: Results, device: str) -> Iterator[Target]:
     def over(case: Case, top: str, bottom: str) -> float | None:
         return _ratio(field(case, top), field(case, bottom))
 
+    for case in cases.PROGRAMS[device]:
+        if device == "gpu":
+            value = over(case, "ours", "baseline")
+            yield Target(f"A step of {case.model}, in AdamW steps", case.interface, value, 1.1)
+        elif case.model == "gpt-2":
+            value = over(case, "ours_peak", "baseline_peak")
+            yield Target("Peak memory in training GPT-2, over AdamW's", "torch", value, 1.3)
+
     runs = [case for case in cases.ordered(device) if isinstance(case, Whole)]
     for row, models in (
         ("Whole step on the small tier's worst model, in AdamW steps", set(cases.TASKS)),

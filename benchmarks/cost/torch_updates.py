@@ -38,8 +38,8 @@ class TorchBench(Bench):
         place = "cuda" if device == "gpu" else "cpu"
         if device == "gpu":
             torch.cuda.empty_cache()
-        theta, adam, self._target, *self._stored = (
-            [torch.tensor(x, device=place) for x in self.draw(seed)] for seed in range(3 + STORED)
+        theta, adam, *self._stored = (
+            [torch.tensor(x, device=place) for x in self.draw(seed)] for seed in range(2 + STORED)
         )
         self._model, self._adam_model = nn.ParameterList(theta), nn.ParameterList(adam)
         self._loss = torch.zeros((), device=place)
@@ -72,9 +72,6 @@ class TorchBench(Bench):
     def adamw(self) -> None:
         _give(self._adam_model, self.rotated(self._stored)[0])
         self._adamw.step()
-
-    def copy(self) -> None:
-        torch._foreach_copy_(self._target, self.rotated(self._stored)[0])
 
     def wait(self) -> None:
         if self.device == "gpu":

@@ -1,4 +1,4 @@
-"""The optimizer alone: its time beside AdamW's and a plain copy's, and its peak memory."""
+"""The optimizer alone: its time beside AdamW's, and its peak memory."""
 
 import functools
 import statistics
@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-import asdm2core
-from asdm2core import Config, Info
+from asdm2core import Info
 
 from ..harness import machine
 from ..harness.store import Record
@@ -62,10 +61,6 @@ class Bench(ABC):
     def adamw(self) -> None: ...
 
     @abstractmethod
-    def copy(self) -> None:
-        """Read as many numbers as there are parameters, and write them elsewhere."""
-
-    @abstractmethod
     def info(self) -> Info: ...
 
     @abstractmethod
@@ -89,22 +84,6 @@ def traced_peak(action: Callable[[], None]) -> int:
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-
-
-def words_moved(config: Config) -> int:
-    """Count the numbers that a plain step must read or write for each parameter.
-
-    It reads and writes θ and each vector of the state, and reads each gradient and product. The
-    default only reads its start.
-    """
-    vectors: list[Any] = []
-
-    def note(vector: Any) -> Any:
-        vectors.extend(x for x in vector if x is not None)
-        return vector
-
-    asdm2core.map_state(asdm2core.init(np.zeros(1, "f"), config), note, tuple)
-    return 2 * (1 + len(vectors)) + (4 if config.tuner == "hypergradient" else 0)
 
 
 def _scratch(bench: Bench) -> int:
@@ -135,8 +114,8 @@ def _seconds(bench: Bench, action: Callable[[], None]) -> float:
 
 
 def _times(bench: Bench) -> dict[str, float]:
-    """Return medians, taken in turns so that all three meet the same load on the machine."""
-    actions = {"ours": bench.ours, "adamw": bench.adamw, "copy": bench.copy}
+    """Return medians, taken in turns so that both meet the same load on the machine."""
+    actions = {"ours": bench.ours, "adamw": bench.adamw}
     for action in actions.values():
         _seconds(bench, action)
     rounds: list[dict[str, float]] = []
@@ -169,7 +148,7 @@ def measure(case: Update, device: str, *, profile: bool = True) -> Record:
     """Return seconds a step, memory in bytes and, on a GPU, what a step asks of the device."""
     bench = _bench(case, device)
     bench.start(_LATE if case.has_memory else _LATE + 1)
-    record: Record = {"words": words_moved(bench.config)}
+    record: Record = {}
     if case.has_memory:
         record |= {"scratch": _scratch(bench), "state": bench.state_bytes()}
     record |= _times(bench)

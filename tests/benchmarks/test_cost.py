@@ -8,13 +8,13 @@ import numpy as np
 import optax
 import pytest
 
-from asdm2 import Config
-from benchmarks.cost import cases, gpu, report, updates, whole
+from benchmarks.cost import cases, gpu, programs, report, updates, whole
 from benchmarks.cost.__main__ import main
 from benchmarks.cost.array_updates import numpy_adamw
-from benchmarks.cost.cases import Update, Whole
+from benchmarks.cost.cases import Program, Update, Whole
 from benchmarks.cost.jax_updates import stand_in
 from benchmarks.cost.targets import targets
+from benchmarks.gpu import run, stages
 from benchmarks.harness.store import Store
 
 MACHINE = dict.fromkeys(["hardware", "python", "torch", "jax", "optax"], "x")
@@ -23,15 +23,21 @@ MACHINE = dict.fromkeys(["hardware", "python", "torch", "jax", "optax"], "x")
 def invented(case):
     """A result in which ours takes twice as long as the baseline."""
     size = getattr(case, "size", 1)
-    times = {"ours": 2e-9, "adamw": 1e-9, "baseline": 1e-9, "copy": 4e-10}
+    times = {
+        "ours": 2e-9,
+        "adamw": 1e-9,
+        "baseline": 1e-9,
+        "ours_peak": 5e-9,
+        "baseline_peak": 4e-9,
+    }
     record = {name: seconds * size for name, seconds in times.items()}
-    return record | {"state": 12 * size, "scratch": 4 * size, "words": 9, "compile": 1.0}
+    return record | {"state": 12 * size, "scratch": 4 * size, "compile": 1.0}
 
 
 @pytest.mark.parametrize("device", cases.INTERFACES)
 def test_every_target_is_settled_by_the_first_cases(device):
     planned = cases.ordered(device)
-    assert len(set(planned)) == len(planned) > 120
+    assert len(set(planned)) == len(planned) > 50
     first = {case: invented(case) for case in planned[:40]}
     assert all(target.value is not None for target in targets(first, device))
     assert all(target.value is None for target in targets({}, device))
@@ -52,14 +58,14 @@ def test_the_tables_tell_met_from_missed_and_from_not_measured(tmp_path):
     assert "AdamW steps | jax | 2.00 | 1.5 | **no** |" in text
     assert "over AdamW's | jax | 2.00 | 3 | yes |" in text
     assert "other model | jax | - | 1.5 | not measured |" in text
-    assert "| jax | diagonal | 20.0 | 10.0 | 36 | 20 | 90% |" in text
-    assert "| jax | diagonal | 3.00 | 6.00 | 6.00 |" in text
+    assert "A step of gpt-2, in AdamW steps | torch-eager | 2.00 | 1.1 | **no** |" in text
+    assert "| jax | default | 3.00 | 6.00 | 6.00 |" in text
     assert report.block(store, "cpu") == "Not measured."
 
 
 def test_the_command_measures_writes_the_page_and_resumes(tmp_path, own_environment):
     page = shutil.copy(report.PAGE, tmp_path)
-    arguments = ["--results", str(tmp_path), "--page", page, "--only", "core/diagonal/1000/"]
+    arguments = ["--results", str(tmp_path), "--page", page, "--only", "core/d.*/1000/"]
     assert main(arguments) == 0
     raw = (tmp_path / report.FILE).read_text()
     assert len(raw.splitlines()) == 2
@@ -74,14 +80,23 @@ def test_memory_is_that_of_the_optimizer(interface, monkeypatch):
     monkeypatch.setattr(cases, "TYPICAL", size)
     monkeypatch.setattr(updates, "_MOST", 5)
     record = updates.measure(Update(interface, "diagonal", size), "cpu")
-    vectors = (record["words"] - 2) // 2
-    assert vectors <= record["state"] / (4 * size) < vectors + 0.01
+    assert 3 <= record["state"] / (4 * size) < 3.01
     assert 0 < record["scratch"] / (4 * size) < 20
-    assert record["ours"] > record["copy"] > 0
+    assert record["ours"] > 0 < record["adamw"]
 
 
-def test_bytes_of_the_paper():
-    assert updates.words_moved(Config.paper("n")) == 2 * (1 + 10) + 4
+@pytest.mark.slow
+def test_a_program_runs_with_both_optimizers():
+    record = programs.measure(Program("keras-torch", "default", "dense", 1, 1), "cpu")
+    assert record["ours_peak"] > record["baseline_peak"] > 0 < record["ours"]
+
+
+def test_the_gpu_command_fits_ten_minutes_and_names_what_failed(tmp_path):
+    assert sum(limit for limit, _ in stages(tmp_path)) < 600
+    modules = {"good": ["platform"], "bad": ["no_such_module"]}
+    assert run(modules, 60, tmp_path) == ["bad"]
+    assert run({"slow": ["timeit", "import time; time.sleep(60)"]}, 0.5, tmp_path) == ["slow"]
+    assert "Stopped after" in (tmp_path / "slow.txt").read_text()
 
 
 def test_a_whole_run_times_both_optimizers():

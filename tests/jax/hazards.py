@@ -87,12 +87,17 @@ def two_players(tx, key):
         made = stepped(
             tx, maker, its_state, lambda p: jnp.mean(softplus(-forward(critic, forward(p, z))))
         )
-        return (made, (critic, state)), None
+        return (made, (critic, state)), made[0]
 
     players = tuple((p, tx.init(p)) for p in (mlp(a, 4, 32, 2), mlp(b, 2, 32, 32, 1)))
-    (maker, _), _ = jax.lax.scan(step, players, random.split(c, 1500))[0]
-    fake = forward(maker, random.normal(key, (4096, 4)))
-    return jnp.linalg.norm(fake.mean(0) - mean) + jnp.linalg.norm(fake.std(0) - 0.5)
+    makers = jax.lax.scan(step, players, random.split(c, 1500))[1]
+
+    def error(maker):
+        fake = forward(maker, random.normal(key, (1024, 4)))
+        return jnp.linalg.norm(fake.mean(0) - mean) + jnp.linalg.norm(fake.std(0) - 0.5)
+
+    # Under Adam the players circle, so that the error at any one step is luck.
+    return jnp.mean(jax.vmap(error)(jax.tree.map(lambda x: x[999::10], makers)))
 
 
 def rarely_used_experts(tx, key):

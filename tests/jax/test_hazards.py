@@ -15,10 +15,6 @@ from . import hazards
 slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
-def known_limit(case):
-    return pytest.param(case, marks=[pytest.mark.slow, pytest.mark.xfail(reason="see the manual")])
-
-
 @pytest.mark.parametrize(
     "case",
     [
@@ -27,8 +23,8 @@ def known_limit(case):
         slow(hazards.rarely_used_experts),
         slow(hazards.a_long_tailed_embedding),
         slow(hazards.weight_decay_on_large_targets),
-        known_limit(hazards.two_players),
-        known_limit(hazards.the_target_changes),
+        slow(hazards.two_players),
+        slow(hazards.the_target_changes),
     ],
 )
 def test_the_error_is_near_adams_or_lower(case):

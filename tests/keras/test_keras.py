@@ -79,6 +79,22 @@ def test_mixed_precision_with_loss_scaling_and_a_constraint():
     assert np.linalg.norm(model.get_weights()[0], axis=0).max() < 0.1001
 
 
+def test_a_stateless_step_changes_nothing_and_gives_what_the_usual_one_does():
+    model = net(ASDM2(), width=1400)
+    fit(model)
+    optimizer, weights = model.optimizer, model.trainable_variables
+
+    def values(tensors):
+        return [keras.ops.convert_to_numpy(x).copy() for x in tensors]
+
+    grads, before = [keras.ops.ones_like(x) for x in weights], values(weights + optimizer.variables)
+    state, theta = ([x.value for x in part] for part in (optimizer.variables, weights))
+    theta, state = optimizer.stateless_apply(state, grads, theta)
+    np.testing.assert_equal(values(weights + optimizer.variables), before)
+    optimizer.apply(grads, weights)
+    np.testing.assert_equal(values(weights + optimizer.variables), values(theta + state))
+
+
 def test_a_preset_is_refused():
     with pytest.raises(ValueError, match="only finished gradients"):
         ASDM2(Config.paper("n"))

@@ -79,7 +79,7 @@ CASES = {
     "default_fine_tune": pretrained(
         problem(Config(), "network", [(11, 7), (7,), (7, 3), (3,)], steps=90)
     ),
-    "default_full_batch": noiseless(problem(Config(), "square", [(4, 5)], steps=45)),
+    "default_full_batch": noiseless(problem(Config(), "square", [(4, 5)], steps=32)),
     "default_diagonal": problem(Config(normalizer="diagonal"), "square", [(3, 2)], steps=60),
     "default_long": problem(Config(max_step_size=1e-4), "square", [(3, 2)], steps=1300, start=0.02),
     "default_bad_batches": default_network(
@@ -99,6 +99,15 @@ CASES = {
     ),
     "default_dead_layer": problem(Config(normalizer="diagonal"), "network", MATRICES)
     | {"theta": [np.zeros(shape).tolist() for shape in MATRICES[:3]] + [[0.5, -1.0]]},
+    # A loss that changes its sign leads the weights away and back, as an opponent would.
+    "default_circling": problem(
+        Config(max_step_size=1e-4),
+        "square",
+        [(4,)],
+        scales={45: -1, 90: 1, 135: -1},
+        steps=150,
+        start=0.002,
+    ),
     "default_kinks": problem(Config(), "absolute", [(3, 2)], start=4.0, steps=60),
     "b_plain": problem(paper("b"), "network", MATRICES),
     "n_plain": problem(paper("n"), "network", FOLDED),

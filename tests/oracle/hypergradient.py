@@ -124,6 +124,9 @@ class Hypergradient:
         self.run.events["q clipped"] += abs(ratio) > 10
         return max(-10.0, min(10.0, ratio))
 
+    def memory(self):
+        return self.run.mu
+
     def carry(self, now):
         """Lines 33-46."""
         run = self.run

@@ -15,6 +15,7 @@ NORMALIZERS = {"none": Bare, "diagonal": Diagonal, "matrix": Matrix}
 # A tuner is made from the run. `may_restart()` says whether this call may choose a new unit,
 # `tunes()` says whether it tunes, and `prepare(skipped)` comes before each step, taken or not.
 # `move(now)` sets the run's beta, lam, gamma and mu and gives the move; `carry(now)` follows it.
+# `memory()` is the weight that θ̄ keeps in this step.
 TUNERS = {"hypergradient": Hypergradient, "slope": Slope}
 # The period of each kind of work, up to which call.
 PERIODS = {
@@ -104,7 +105,8 @@ class Run:
             phi_before=self.theta - self.theta_bar,
         )
         move = self.tuner.move(now)
-        self.theta_bar = self.mu * self.theta_bar + (1 - self.mu) * self.theta  # (8)
+        mu = self.tuner.memory()
+        self.theta_bar = mu * self.theta_bar + (1 - mu) * self.theta  # (8)
         self.theta = self.theta + move
         self.tuner.carry(now)
         return self.info(g, skipped=False)

@@ -25,12 +25,13 @@ def looks_drawn(w, events):
 
 class Slope:
     def __init__(self, run):
-        self.run, self.skips = run, 0
+        self.run, self.skips, self.last_tuned = run, 0, 0
         self.begin()
         self.set_rates()
 
     def tunes(self):
-        return self.run.calls <= 100 or self.run.calls % 17 in (0, 4, 8, 12, 16)
+        calls = self.run.calls
+        return calls <= 40 or calls % 17 in range(0, 17, 2 if calls <= 119 else 4)
 
     def may_restart(self):
         return self.run.due("observe") or self.run.due("refresh")
@@ -44,18 +45,20 @@ class Slope:
         self.tensors = []
         for w in tensors:
             fresh = looks_drawn(w, run.events) if w.ndim > 1 else vote > 0
-            size = 0.01 if fresh else 0.003
+            size = 0.003 + fresh * (0.05 - 0.003) * sqrt(min(run.theta.size / 5e4, 1))
             own = SimpleNamespace(fresh=fresh, size=size, means=np.zeros(5), usual=0)
-            own.age = own.pool_age = own.pending = 0
+            own.age = own.pool_age = own.pending = own.forth = own.back = 0
             self.tensors.append(own)
 
     def set_rates(self):
         run, cap = self.run, self.run.config.max_step_size
         weights = run.split(run.theta)
         for own, w in zip(self.tensors, weights, strict=True):
-            counted = np.mean(w**2) * (1 if w.ndim > 1 else 0.1**2)
+            counted = np.var(w) + ((1 if w.ndim > 1 else 0.1) * np.mean(w)) ** 2
             magnitude = sqrt(counted + 0.4**2 / max(as_matrix(w).shape))
-            own.rate = magnitude * own.size / sqrt(own.age + 1 + 30)
+            own.calming = min(own.forth / 100, own.back / 100, 1) ** 2
+            run.events["circling calmed"] += own.calming > 0.01
+            own.rate = magnitude * own.size / sqrt(own.age + 1 + 30 + 1000 * own.calming)
             if cap is not None and own.rate > cap:
                 run.events["step size capped"] += 1
                 own.rate = cap
@@ -64,17 +67,23 @@ class Slope:
         counts = [
             w.size * (age > 0 or not ages.any()) for w, age in zip(weights, ages, strict=True)
         ]
-        age = np.average(ages + 1, weights=counts)
-        self.next = np.average([own.rate for own in self.tensors], weights=counts), age / (age + 23)
+        rows = [(own.rate, own.age + 1, own.calming) for own in self.tensors]
+        rate, age, calming = np.average(rows, axis=0, weights=counts)
+        self.next = rate, age / (age + 23), 0.7 * (1 - calming)
 
     def prepare(self, skipped):
         """Take up the settings that the last tuning left. After many skipped steps, back out."""
         run = self.run
-        (run.beta, run.mu), run.lam = self.next, 0.7
+        run.beta, run.mu, run.lam = self.next
         self.skips = self.skips + 1 if skipped else 0
-        if self.skips > 10:
+        self.steps = run.calls - self.last_tuned if self.tunes() else 0
+        self.last_tuned += self.steps
+        if self.skips > 10 and self.steps:
             run.events["backed out"] += 1
             run.theta = (run.theta + run.theta_bar) / 2
+
+    def memory(self):
+        return self.run.mu**self.steps
 
     def move(self, now):
         run, config = self.run, self.run.config
@@ -87,12 +96,10 @@ class Slope:
             own.usual, own.pending = now.w * own.usual + (1 - now.w) * length, own.pending + g.any()
             run.events["tensor without a gradient"] += not g.any()
             run.events["update clipped"] += length > 1.01 * own.usual
-            push = (
-                own.rate
-                * (u + own.shrink * u * u * w)
-                * (sqrt(own.usual / length) if length > own.usual else 1)
-            )
-            momentum = np.clip(run.lam * (1 - run.mu) * phi, -10 * own.rate, 10 * own.rate)
+            rate = own.rate * (sqrt(own.usual / length) if length > own.usual else 1)
+            push = rate * (u + self.steps * own.shrink * u * u * w)
+            limit = 10 * own.rate * self.steps
+            momentum = np.clip(run.lam * (1 - self.memory()) * phi, -limit, limit)
             moves.append(np.ravel(momentum * (g != 0) - push))
 
         run.events["decay's rate capped"] += bool(config.weight_decay) and run.beta > 1e-3
@@ -127,7 +134,10 @@ class Slope:
         own.size *= exp(-6 * steps / (own.pool_age + 30) * (steady + (1 - abs(steady)) * doubted))
         events["largest size"] += own.size > 0.25
         own.size = min(own.size, 0.25)
-        youth = (1 - 6 / 30 * clip((-swing - 1) / 0.4, 0, 1)) ** steps
+        drift = clip((-swing - 1) / 0.4, 0, 1)
+        own.forth += steps * (drift * max(-harm, 0) - own.forth / 1000)
+        own.back += steps * (drift * max(harm, 0) - own.back / 1000)
+        youth = (1 - 6 / 30 * drift) ** steps
         own.age, own.pool_age = own.age * youth + own.pending, own.pool_age * youth + steps
         own.pending = 0
 

@@ -73,6 +73,8 @@ FAULTS = {
     "no mask": ("_passes.py", "    u *= active\n", ""),
     "momentum not masked": ("_passes.py", "xp.maximum(active, coasts)", "1"),
     "no way back": ("_average.py", "BAD_RUN = 10", "BAD_RUN = 11"),
+    "outer steps for one call": ("_schedule.py", "else _since(n)", "else 1"),
+    "momentum while circling": (SLOPE, "MOMENTUM * (1 - calming)", "MOMENTUM + 0 * calming"),
     "late tuning": ("_schedule.py", "n % 17 % 4", "n % 17 % 5"),
     "rows observed raw": ("_whitening.py", "_right(xp, padded, right, run)", "padded"),
     "columns observed raw": ("_whitening.py", "_left(xp, left, padded, run)", "padded"),
@@ -95,7 +97,7 @@ def test_a_planted_fault_is_caught(vendor, fault):
     traces = [
         x for x in parity.golden_traces() if x.name.startswith("default") != (fault[0] == PAPER)
     ]
-    traces.sort(key=lambda trace: trace.problem["steps"] > 100)
+    traces.sort(key=lambda trace: trace.problem["steps"])
     with pytest.raises(parity.Mismatch, match=r"First divergence at \w+ in float\d\d, step \d+, "):
         parity.check(partial(replay, vendor(*fault)), dtypes=["float32"], traces=traces)
 

@@ -57,7 +57,7 @@ class Packing:
             return str(real(p).dtype), str(shapes[i] if on_cpu else i) * apart
 
         # On a CPU the default's temporaries are to stay in the cache.
-        capacity = 2**18 if on_cpu and not few_leaves else 2**22
+        capacity = 2**16 if on_cpu and not few_leaves else 2**22
         members = members_of(shapes, list(map(key, range(len(params)))), capacity)
         leaves = [[params[i] for i in leaf] for leaf in members]
         self.params = [p for leaf in leaves for p in leaf]

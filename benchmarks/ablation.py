@@ -15,7 +15,7 @@ from .race.results import UNTUNED, Field, open_stores, target
 from .race.task import Task
 
 PAGE = Path(__file__).parents[1] / "docs" / "default.md"
-TASKS = ["embedding", "decoder"]  # The quickest of real size, and a small noisy one before it.
+TASKS = ["transformer", "embedding"]  # One in each framework, of seconds.
 _BELOW_ONE = "MOMENTUM", "STEADY", "KEPT"
 
 

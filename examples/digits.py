@@ -1,12 +1,14 @@
 """Train a network on handwritten digits with hand-written gradients and no learning rate.
 
-It runs on NumPy, or with --cupy on a GPU, and draws the run beside Adam's at its usual rate.
+It runs on NumPy, or with --cupy on a GPU, and draws the run beside two of Adam: one at its usual
+rate, and the best of a sweep, picked by its test loss.
 
 pip install ".[demo]"
 """
 
 import argparse
 import importlib
+import math
 
 import numpy as np
 from sklearn.datasets import load_digits
@@ -46,11 +48,14 @@ def loss_and_grad(p, batch):
     }
 
 
-def adam(p, batches, rate=1e-3):
+def adam(p, batches, peak):
+    """With a warm-up and a cosine decay."""
     p, m, v, losses = dict(p), dict.fromkeys(p, 0), dict.fromkeys(p, 0), []
     for t, batch in enumerate(batches, 1):
         loss, grad = loss_and_grad(p, batch)
         losses.append(loss)
+        done = t / len(batches)
+        rate = peak * min(20 * done, (1 + math.cos(math.pi * done)) / 2)
         for k, g in grad.items():
             m[k], v[k] = 0.9 * m[k] + 0.1 * g, 0.999 * v[k] + 0.001 * g * g
             p[k] = p[k] - rate * m[k] / (1 - 0.9**t) / (xp.sqrt(v[k] / (1 - 0.999**t)) + 1e-8)
@@ -69,15 +74,21 @@ start = {
     "b2": np.zeros(10),
 }
 start = {name: xp.asarray(value, dtype="float32") for name, value in start.items()}
-batches = [(x[rows], y[rows]) for rows in xp.asarray(rng.integers(len(x), size=(args.steps, 64)))]
+# Fresh noise on each batch. Without it 1,437 images are soon learned by heart, soonest by ASDM2.
+noise = xp.asarray(rng.normal(0, 0.3, (args.steps, 64, 64)), dtype="float32")
+picks = xp.asarray(rng.integers(len(x), size=(args.steps, 64)))
+batches = [(x[rows] + jitter, y[rows]) for rows, jitter in zip(picks, noise, strict=True)]
 
 opt = ASDM2(start)
 history = opt.fit(loss_and_grad, batches)
-adam_params, adam_losses = adam(start, batches)
+rates = 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1
+sweep = {rate: adam(start, batches, rate) for rate in rates}
+best = min(rates, key=lambda rate: float(loss_and_grad(sweep[rate][0], (test_x, test_y))[0]))
+rivals = {"Adam, 0.001": sweep[1e-3], f"Adam, best of {len(rates)} runs ({best})": sweep[best]}
 
-for name, params in ("ASDM2", opt.params), ("Adam, 1e-3", adam_params):
-    loss = loss_and_grad(params, (x, y))[0]
+for name, (params, _) in ({"ASDM2": (opt.params, None)} | rivals).items():
+    train, test = (float(loss_and_grad(params, rows)[0]) for rows in ((x, y), (test_x, test_y)))
     right = forward(params, test_x)[1].argmax(axis=1) == test_y.argmax(axis=1)
-    print(f"{name:<12}training loss {float(loss):.2e}, test accuracy {float(right.mean()):.1%}")
-plot_run(*history, others={"Adam, 1e-3": adam_losses}, path=args.plot)
+    print(f"{name:<31}loss {train:.3f}, test loss {test:.3f}, accuracy {float(right.mean()):.1%}")
+plot_run(*history, others={name: losses for name, (_, losses) in rivals.items()}, path=args.plot)
 print(f"Wrote {args.plot}")

@@ -15,7 +15,7 @@ from ._normalizer import updated_factors
 from ._passes import Outer, move, squared_lengths, survey
 from ._precision import widened
 from ._scalars import at_least
-from ._schedule import Plan
+from ._schedule import Plan, calls_since_tuning
 from ._state import Average, Info, Settings, State
 from ._whitening import Factors, whitened
 from .tuners import slope
@@ -112,7 +112,7 @@ def _move(
         before, shapes = survey(theta, g, state, unit, backend), slope.shapes_of(unit, backend)
         pace = at_least(xp, now.multiplier, 1.0)
         jumped = _average.replaced(state, before.distance, pace, backend) | plan.first
-        outer = outer_step(xp, now, jumped, plan.since, shapes.table, state)
+        outer = outer_step(xp, now, jumped, calls_since_tuning(xp, plan), shapes.table, state)
         vectors, after = moved(outer)
         tuned = backend.compile(tune)(xp, now, jumped, before, after, unit, state, shapes, config)
         notes = _average.noted(xp, state.average, before, after.distance, plan.follows)

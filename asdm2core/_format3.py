@@ -12,6 +12,7 @@ from ._checks import converted
 from ._compat import Shape, Vector, device
 from ._config import PAPER_ONLY, Config
 from ._precision import cast, working_dtype
+from ._schedule import next_gap
 from .tuners import slope
 
 SETTINGS = frozenset({"disagreement", "trend", "balance", "measure_every"})
@@ -76,7 +77,12 @@ def _retune(
     if not frozen:
         like = xp.zeros((len(theta),), dtype=theta[0].dtype, device=device(theta[0]))
         rates = step_size * converted(xp, "shares", entries["shares"], like)
-        tuner = slope.resumed(theta, rates, slope.WINDOW * averaging / (1 - averaging), backend)
+        theta_bar = tuple(entries[f"average.point.{i}"] * 1 for i in range(len(theta)))
+        tuner = slope.resumed(theta_bar, rates, slope.WINDOW * averaging / (1 - averaging), backend)
+        # The old θ jittered about θ̄, the answer, and momentum would carry that on. Once, it is
+        # negative instead, so that the next outer step takes θ to θ̄.
+        kept = averaging ** next_gap(int(entries["calls"]))
+        entries["settings.momentum"] = -kept / (1 - kept)
         entries["tuner.table"] = tuner.table
         entries.update({f"tuner.start.{i}": x for i, x in enumerate(tuner.start)})
 

@@ -1,9 +1,14 @@
 """Which kind of step a call is. The count of calls decides, so the host knows it unaided."""
 
+from itertools import count
 from typing import Any, NamedTuple
 
+from ._compat import Namespace
 from ._config import Config
+from ._scalars import choose
 from ._state import State
+
+_LATE = 7 * 17
 
 
 class Plan(NamedTuple):
@@ -11,8 +16,8 @@ class Plan(NamedTuple):
 
     first: Any  # whether the default reads the weights that it starts from
     tune: Any  # whether the default takes an outer step, reads the slopes, and sets new rates
-    since: Any  # the calls since it last did, a number
     follows: Any  # whether it did in the last step too
+    late: Any  # whether it has come to do so seldom
     check: Any  # whether the gradient's unit may be chosen anew
     measure: Any  # whether more than g(θ) is evaluated
     starting: Any  # whether start-up needs the curvature along the gradient
@@ -33,8 +38,8 @@ def plan_of(state: State, config: Config) -> Plan:
     return Plan(
         first=not paper and n == 1,
         tune=not paper and _tunes(n),
-        since=0 if paper else _since(n),
         follows=not paper and _tunes(n - 1),
+        late=not paper and (n <= 0) | (n > _LATE),
         check=paper or observe,
         measure=paper and state.tuner is not None,
         starting=starting,
@@ -48,16 +53,21 @@ def measures(state: State, config: Config) -> Any:
     return plan_of(state, config).measure
 
 
+def calls_since_tuning(xp: Namespace, plan: Plan) -> Any:
+    """For a step that tunes, and this one included."""
+    return choose(xp, plan.follows, 1.0, choose(xp, plan.late, 4.0, 2.0))
+
+
+def next_gap(calls: int) -> int:
+    """The same for the next step that will tune, after this many calls."""
+    following = next(filter(_tunes, count(calls + 1)))
+    return following - next(filter(_tunes, count(following - 1, -1)))
+
+
 def _tunes(n: Any) -> Any:
-    """The first 40 calls, 9 of 17 until 119, then 5. An even spacing could fall in with batches."""
-    return ((n > 0) & (n <= 40)) | ((n > 0) & (n <= 119) & (n % 17 % 2 == 0)) | (n % 17 % 4 == 0)
-
-
-def _since(n: Any) -> Any:
-    calls = 1
-    for back in (3, 2, 1):
-        calls = 1 + (1 - _tunes(n - back)) * calls
-    return calls
+    """The first 40 calls, then 9 of each 17, then 5. An even spacing could fall in with batches."""
+    early = (n > 0) & (n <= _LATE)
+    return (early & ((n <= 40) | (n % 17 % 2 == 0))) | (n % 17 % 4 == 0)
 
 
 def _due(n: Any, *early: tuple[int, int], every: int) -> Any:

@@ -189,11 +189,15 @@ def carry(
         leaves = []
         for a, b, c, h_a, direct, ahead in zip(*by, h, on_m, on_look_ahead, strict=True):
             through_g = (beta * gamma) * h_a
+            new_b = (lam * gamma) * b
+            new_b += direct
+            new_b -= through_g
             # Chosen before a reads it, so that a compiler need not keep the old b as well.
-            new_b = xp.where(live, direct + (lam * gamma) * b - through_g, b)
-            move = ahead + lam * new_b - through_g if config.nesterov else new_b
-            new_a = xp.where(live, gamma * a + move, a)
-            new_c = xp.where(live, (gamma * mu) * c + (gamma * (1 - mu)) * a, c)
+            new_b = xp.where(live, new_b, b)
+            new_a = gamma * a
+            new_a += ahead + lam * new_b - through_g if config.nesterov else new_b
+            new_c = backend.add_product((gamma * mu) * c, a, gamma * (1 - mu))
+            new_a, new_c = xp.where(live, new_a, a), xp.where(live, new_c, c)
             leaves.append((new_a, new_b, new_c))
         return Sensitivity(*zip(*leaves, strict=True))
 

@@ -201,7 +201,8 @@ def seldom_used(table: Array) -> Array:
 def aged(xp: Namespace, last: Settings, t: Array) -> Settings:
     """Once the tuner is frozen, only θ̄'s window still grows."""
     age = at_most(xp, xp.astype(t, last.averaging.dtype) + 1, _OLDEST)
-    return last._replace(averaging=age / (age + WINDOW))
+    momentum = xp.where(last.momentum < 0, MOMENTUM, last.momentum)  # see `_format3`
+    return last._replace(momentum=momentum, averaging=age / (age + WINDOW))
 
 
 def steered(xp: Namespace, table: Array, readings: Vector, multiplier: Array) -> Array:

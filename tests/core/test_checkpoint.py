@@ -167,6 +167,12 @@ def test_a_released_checkpoint_of_the_default_goes_on_without_a_jump(name):
         np.testing.assert_allclose(got, 1, atol=0.1)
 
 
+def test_a_released_checkpoint_that_is_frozen_at_once_gets_the_usual_momentum():
+    _, run, problem = released("format-3.json", "default")
+    run = run._replace(state=freeze(run.state)).train(problem, 5)
+    assert run.info.momentum == pytest.approx(0.7)
+
+
 def test_a_damaged_checkpoint_of_format_3_is_refused():
     stored, run, _ = released("format-3.json", "default")
     del stored["saved"]["state"]["factors.roots.1"]

@@ -83,10 +83,10 @@ def test_orbax_resumes_a_released_run_of_the_default(released):
     orbax = example("orbax")
     losses = [
         orbax["loss"](averaged(**orbax["train"](released / "default", steps, Config())), 60)
-        for steps in (60, 63, 200)
+        for steps in (60, 63, 70, 80, 200)
     ]
     assert losses[0] == pytest.approx(0.00455, rel=0.01)  # as that example printed
-    assert losses[2] < losses[1] < 1.1 * losses[0]
+    assert losses[-1] < losses[1] and max(losses) < 1.1 * losses[0]
 
 
 def test_orbax_resumes_a_released_run_of_a_preset_as_before(released):

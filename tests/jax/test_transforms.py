@@ -66,7 +66,7 @@ def test_vmap_over_scanned_runs_with_gradients_alone():
     starts = stacked([start(0), start(1)])
     outcomes, measured = jit(jax.vmap(whole_run))(starts, jax.vmap(tx.init)(starts))
     assert_close(outcomes, stacked([reference(Config(), seed=seed) for seed in (0, 1)]))
-    assert measured.all()
+    assert measured[:, :40].all() and not measured[:, 40].any()
 
 
 def test_vmap_keeps_the_schedule_of_each_run():

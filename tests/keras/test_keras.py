@@ -87,7 +87,10 @@ def test_a_stateless_step_changes_nothing_and_gives_what_the_usual_one_does():
     def values(tensors):
         return [keras.ops.convert_to_numpy(x).copy() for x in tensors]
 
-    grads, before = [keras.ops.ones_like(x) for x in weights], values(weights + optimizer.variables)
+    grads, before = (
+        [keras.ops.ones(x.shape) for x in weights],
+        values(weights + optimizer.variables),
+    )
     state, theta = ([x.value for x in part] for part in (optimizer.variables, weights))
     theta, state = optimizer.stateless_apply(state, grads, theta)
     np.testing.assert_equal(values(weights + optimizer.variables), before)

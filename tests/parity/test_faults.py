@@ -56,7 +56,7 @@ def test_a_copy_under_another_name_passes_and_trains(vendor):
 
 PAPER, SLOPE = "tuners/hypergradient.py", "tuners/slope.py"
 FAULTS = {
-    "γ dropped from a": (PAPER, "gamma * a + move", "a + move"),
+    "γ dropped from a": (PAPER, "new_a = gamma * a", "new_a = 1 * a"),
     "γ dropped from b": (PAPER, "(lam * gamma) * b", "lam * b"),
     "γ dropped from c": (PAPER, "(gamma * mu) * c", "mu * c"),
     "a updated before b": (PAPER, "nesterov else new_b", "nesterov else b"),
@@ -73,7 +73,7 @@ FAULTS = {
     "no mask": ("_passes.py", "    u *= active\n", ""),
     "momentum not masked": ("_passes.py", "xp.maximum(active, coasts)", "1"),
     "no way back": ("_average.py", "BAD_RUN = 10", "BAD_RUN = 11"),
-    "outer steps for one call": ("_schedule.py", "else _since(n)", "else 1"),
+    "outer steps for one call": ("_schedule.py", "4.0, 2.0", "1.0, 1.0"),
     "momentum while circling": (SLOPE, "MOMENTUM * (1 - calming)", "MOMENTUM + 0 * calming"),
     "late tuning": ("_schedule.py", "n % 17 % 4", "n % 17 % 5"),
     "rows observed raw": ("_whitening.py", "_right(xp, padded, right, run)", "padded"),

@@ -201,12 +201,19 @@ def a_plain_step_gathers_no_matrix_that_is_cut_between_blocks(rank, folder):
     def loss(model, count, rows=slice(None)):
         return model(batch(count)[0][rows]).square().mean()
 
-    plain, start = Plain(model, config).train(23, loss), weights(model)
+    def spy(name):
+        return mock.patch.object(Shards, name, autospec=True, side_effect=getattr(Shards, name))
+
+    plain, start = Plain(model, config).train(44, loss), weights(model)
     mine = partial(loss, rows=slice(rank, None, WORLD))
-    with mock.patch.object(Shards, "whole", autospec=True, side_effect=Shards.whole) as whole:
-        optimizer = train(fsdp(model), ASDM2(model, config), 21, mine)
+    with spy("whole") as whole, spy("sum_across") as reduced:
+        optimizer = train(fsdp(model), ASDM2(model, config), 42, mine)
         gathers = whole.call_count
-        train(model, optimizer, [21, 22], mine)
+        for count, numbers in (42, 1), (43, 8):  # a plain step, and one that tunes
+            reduced.reset_mock()
+            train(model, optimizer, [count], mine)
+            sent = sum(call.args[1].numel() for call in reduced.call_args_list)
+            assert sent == numbers * len(list(model.parameters()))
         assert whole.call_count == gathers > 0
     assert_close(model, plain.model, start)
 

@@ -24,7 +24,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--budget", type=positive, metavar="SECONDS", help="stop then; the next call resumes")
     add("--only", default="", metavar="REGEX", help="just the cases whose names match")
     add("--largest", type=float, default=HUGE, metavar="SIZE", help="most parameters (1e8)")
-    add("--steps", type=positive, default=cases.STEPS, metavar="N", help="of a whole run (4000)")
+    add("--steps", type=positive, default=cases.STEPS, metavar="N", help="of a whole run (1000)")
     add("--no-profiler", action="store_true", help="count no kernels, where a driver forbids it")
     add("--list", action="store_true", help="print the cases that are left, and stop")
     add("--tables", action="store_true", help="only rewrite the page from the raw results")

@@ -19,7 +19,7 @@ PRESETS = ("paper-n", "paper-b")
 SIZES = (10**3, 10**5, 10**7, 10**8)
 TYPICAL, HUGE = SIZES[2:]
 MANY = 200
-STEPS = 4000
+STEPS = 1000
 
 JAX, COMPILED, EAGER = "jax", "torch-compiled", "torch-eager"
 INTERFACES = {

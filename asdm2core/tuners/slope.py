@@ -18,8 +18,8 @@ from .._scalars import at_least, at_most, between, mix, ratio
 from .._state import Settings, State
 
 FIRST = 0.003  # the first size of trained weights, which harms none
-FRESH = 0.05  # that of weights which are still as they were drawn
-SURE = 5e4  # parameters in a model; a smaller one can pass for fresh after it has been trained
+FRESH = 0.01  # that of weights which are still as they were drawn
+HEAD = 0.05  # that of a zero matrix, or of fresh weights in a trained model, such as a new head
 LARGEST = 0.25  # the size that suits training from scratch, where the slopes would ask for more
 YOUTH = 30.0  # added to the age, so that the first steps are not the longest by far
 PACE = 6.0  # the size changes by at most this power of the age
@@ -136,8 +136,9 @@ def _opening(xp: Namespace, moments: Vector, shapes: Shapes) -> Array:
     drawn = xp.astype(centered & light, count.dtype)
     most = xp.astype(xp.sum(matrix * count * (2 * drawn - 1)) > 0, count.dtype)
     fresh = matrix * drawn + (1 - matrix) * most
-    sure = xp.sqrt(at_most(xp, xp.sum(count) / SURE, 1.0))
-    return _table(xp, fresh, 0 * fresh, xp.log(FIRST + fresh * sure * (FRESH - FIRST)))
+    added = xp.where((matrix > 0) & (squares == 0), 1.0, fresh * (1 - most))
+    log_size = math.log(FIRST) + fresh * math.log(FRESH / FIRST) + added * math.log(HEAD / FRESH)
+    return _table(xp, fresh, 0 * fresh, log_size)
 
 
 def _moments_of(theta: Vector, backend: Backend) -> tuple[Vector, Shapes]:

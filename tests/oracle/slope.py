@@ -45,7 +45,8 @@ class Slope:
         self.tensors = []
         for w in tensors:
             fresh = looks_drawn(w, run.events) if w.ndim > 1 else vote > 0
-            size = 0.003 + fresh * (0.05 - 0.003) * sqrt(min(run.theta.size / 5e4, 1))
+            added = fresh and (vote <= 0 or (w.ndim > 1 and not w.any()))
+            size = 0.05 if added else 0.01 if fresh else 0.003
             own = SimpleNamespace(fresh=fresh, size=size, means=np.zeros(5), usual=0)
             own.age = own.pool_age = own.pending = own.forth = own.back = 0
             self.tensors.append(own)

@@ -15,7 +15,7 @@ from .race.results import UNTUNED, Field, open_stores, target
 from .race.task import Task
 
 PAGE = Path(__file__).parents[1] / "docs" / "default.md"
-TASKS = ["transformer", "embedding"]  # One in each framework, of seconds.
+TASKS = ["transformer"]  # A run of it takes seconds.
 _BELOW_ONE = "MOMENTUM", "STEADY", "KEPT"
 
 

@@ -71,12 +71,12 @@ class Shapes(NamedTuple):
 
     count: Array
     matrix: Array  # 1 if it has several axes
-    floor: Array  # the square of its least magnitude
+    side: Array  # the length of its longest, as a matrix
     table: Array  # 1 for a table of words
 
 
 def shapes_of(like: Array, backend: Backend) -> Shapes:
-    numbers = math.prod, _is_matrix, _floor, is_table
+    numbers = math.prod, _is_matrix, _side, is_table
     return Shapes(*(backend.each(x, like) for x in numbers))
 
 
@@ -84,8 +84,8 @@ def _is_matrix(shape: Shape) -> float:
     return len(shape) > 1
 
 
-def _floor(shape: Shape) -> float:
-    return FLOOR**2 / max(*as_matrix(shape), 1)
+def _side(shape: Shape) -> float:
+    return max(*as_matrix(shape), 1)
 
 
 def first(theta: Vector, dtype: Any, backend: Backend) -> Slopes:
@@ -254,4 +254,4 @@ def _magnitudes(xp: Namespace, sums: Vector, shapes: Shapes) -> Array:
     counted = between(
         xp, square - (1 - OFFSET**2) * (1 - shapes.matrix) * mean * mean, 0.0, _HUGE**2
     )
-    return xp.sqrt(counted + shapes.floor)
+    return xp.sqrt(counted + FLOOR**2 / shapes.side)

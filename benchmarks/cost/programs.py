@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import subprocess
 import sys
 from collections.abc import Callable
@@ -91,7 +90,9 @@ def _run(case: Program, ours: bool, device: str) -> tuple[float, int]:
     seconds = (clock() - start) / case.steps
     if on_gpu:
         return seconds, sys.modules["torch"].cuda.max_memory_allocated()
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # `getrusage` would count the peak of the process that started this one.
+    status = Path("/proc/self/status").read_text()
+    return seconds, 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
 
 if __name__ == "__main__":

@@ -68,7 +68,6 @@ class Compile(NamedTuple):
     interface: str
     setting: str
     layers: int
-    grad_given: bool
 
 
 class Program(NamedTuple):
@@ -111,7 +110,7 @@ def ordered(device: str, steps: int = STEPS, sizes: Sequence[int] = SIZES) -> li
     first: list[Case] = [
         *(Update(name, "default", TYPICAL) for name in interfaces),
         *PROGRAMS[device],
-        Compile(JAX, "default", 12, grad_given=False),
+        Compile(JAX, "default", 12),
         *(Whole(framework, "default", model, steps) for model, framework in MODELS.items()),
         *(Update(name, "default", TYPICAL, MANY) for name in interfaces),
         *(Update(name, "default", HUGE) for name in fast),

@@ -85,8 +85,7 @@ def compile_time(case: Compile, device: str) -> Record:
         def step(params: Any, state: Any, tokens: jax.Array) -> Any:
             value_fn = partial(_transformer_loss, tokens=tokens[:, :-1], targets=tokens[:, 1:])
             value, grads = jax.value_and_grad(value_fn)(params)
-            extra = {"value_fn": value_fn, "grad": grads if case.grad_given else None}
-            updates, state = tx.update(grads, state, params, **extra)
+            updates, state = tx.update(grads, state, params, value_fn=value_fn)
             return optax.apply_updates(params, updates), state, value
 
         params, tokens = _transformer(layers), np.zeros((8, _CONTEXT + 1), np.int32)

@@ -109,16 +109,16 @@ def _memory(results: Results, device: str) -> str:
 def _compiling(results: Results, device: str) -> str:
     rows = [
         (f"jax, transformer of {case.layers} layers", case.setting)
-        + ("with `grad=`" if case.grad_given else "without", _two(r["ours"]), _two(r["baseline"]))
+        + (_two(r["ours"]), _two(r["baseline"]))
         for case, r in results.items()
         if isinstance(case, Compile)
     ]
     rows += [
-        (f"{COMPILED}, 1e7 in one tensor", case.setting, "", _two(r["compile"]), "-")
+        (f"{COMPILED}, 1e7 in one tensor", case.setting, _two(r["compile"]), "-")
         for case, r in _at(results, device, TYPICAL)
         if case.interface == COMPILED
     ]
-    return tables.table(["Step", "Setting", "Call", "ASDM2, s", "AdamW, s"], sorted(rows))
+    return tables.table(["Step", "Setting", "ASDM2, s", "AdamW, s"], sorted(rows))
 
 
 def _activity(results: Results, device: str) -> str:

@@ -75,5 +75,5 @@ def targets(results: Results, device: str) -> Iterator[Target]:
         growth = _ratio(peak(results, large), peak(results, small))
         yield Target("Peak memory at 1e8 over 1e7", name, growth and 10 * growth, LINEAR)
 
-    value = over(Compile(JAX, "default", 12, grad_given=False), "ours", "baseline")
+    value = over(Compile(JAX, "default", 12), "ours", "baseline")
     yield Target("Compile time of a transformer, over AdamW's", JAX, value, 3)
